@@ -1,0 +1,57 @@
+"""Options, markers and fixtures of the DTR suite, which runs in a built wheel."""
+
+import pytest
+import torch
+
+REPORTS = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full",
+        action="store_true",
+        help="run all of upstream's databases and many random programs, not the quick slice",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a CUDA GPU, and is skipped without one")
+    config.stash[REPORTS] = []
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU, and this machine has none")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for title, text in config.stash[REPORTS]:
+        terminalreporter.section(title)
+        terminalreporter.write_line(text)
+
+
+@pytest.fixture(scope="session")
+def full(pytestconfig):
+    """Whether the long form of a test was asked for."""
+    return pytestconfig.getoption("full")
+
+
+@pytest.fixture(scope="session")
+def report(pytestconfig):
+    """`report(title, text)` prints the text at the end of the run."""
+    return lambda title, text: pytestconfig.stash[REPORTS].append((title, text))
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def idle_runtime():
+    """Seed each test, and leave no budget, history or open block to the next."""
+    torch.manual_seed(0)
+    yield
+    torch.unset_memory_budget()
+    torch.clear_checkpointpool()
+    assert not (torch.ones(1024) + 1).is_checkpoint(), "the test left a block open"
