@@ -1,0 +1,41 @@
+"""Small, seeded models for the exactness tests and the benchmark. Nothing here uses DTR.
+
+torchvision, transformers and Pyro are imported only by the models that need them.
+"""
+
+import torch
+
+from zoo import attention, controllers, meta, probabilistic, recurrent, routed, vision
+from zoo.workload import Workload
+
+__all__ = ["MODELS", "Workload", "build"]
+
+MODELS: dict[str, type[Workload]] = {
+    "resnet": vision.ResNet,
+    "densenet": vision.DenseNet,
+    "unet": vision.UNet,
+    "value_iteration": vision.ValueIteration,
+    "lstm": recurrent.UnrolledLSTM,
+    "packed_lstm": recurrent.PackedLSTM,
+    "packed_gru": recurrent.PackedGRU,
+    "treelstm": recurrent.TreeLSTM,
+    "deepspeech": recurrent.DeepSpeech,
+    "transformer": attention.Transformer,
+    "gpt2": attention.GPT2,
+    "reformer": attention.Reformer,
+    "adaptive_computation": controllers.AdaptiveComputation,
+    "neural_stack": controllers.NeuralStack,
+    "unrolled_gan": meta.UnrolledGAN,
+    "maml": meta.MAML,
+    "meta_lstm": meta.MetaLSTM,
+    "learned_optimizer": meta.LearnedOptimizer,
+    "deep_markov": probabilistic.DeepMarkov,
+    "module_network": routed.ModuleNetwork,
+    "supernet": routed.Supernet,
+}
+
+
+def build(name: str, device: str | torch.device = "cpu", **sizes) -> Workload:
+    """Seed torch and make the named model, so that what follows is the same in every run."""
+    torch.manual_seed(0)
+    return MODELS[name](**sizes).to(device)
