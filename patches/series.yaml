@@ -1,0 +1,8 @@
+# Every edit to a file that upstream owns, in the order of application.
+# The format is in docs/build.md.
+format: 1
+revision: 1
+patches:
+  - file: import-dtr.patch
+    why: Makes torch.dtr and the checkpoint methods of Tensor available after a plain `import torch`.
+    drop_when: Upstream ships torch.dtr.

@@ -1,0 +1,5 @@
+import sys
+
+from torchfork.cli import main
+
+sys.exit(main())

@@ -1,0 +1,129 @@
+"""The base: the stock torch, as a wheel, that a tree is imported from and a graft is built on."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import re
+import zlib
+from dataclasses import dataclass
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+from packaging.tags import Tag, parse_tag
+from packaging.version import Version
+
+from torchfork import files, layout, wheel
+from torchfork.errors import BaseError
+from torchfork.interpreter import Interpreter
+from torchfork.pins import Pin
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Base:
+    wheel: Path
+    key: str  # names the wheel's content, wherever the file lies
+    version: Version  # torch.__version__, which unlike the wheel's name always has the variant
+    commit: str
+    cuda: Version | None
+    tags: frozenset[Tag]
+    site_packages: Path | None  # where it is installed, if it came from an installation
+
+    @classmethod
+    def read(cls, path: Path, site_packages: Path | None = None) -> Base:
+        origin = site_packages or path
+        try:
+            with ZipFile(path) as archive:
+                listing = [(i.filename, i.CRC, i.file_size) for i in wheel.members(archive)]
+                headers = archive.read(f"{wheel.dist_info(archive)}/WHEEL")
+                version_py = archive.read(layout.VERSION_FILE).decode()
+            facts = dict(re.findall(r"""(?m)^(\w+)\b.*= ['"](.*)['"]$""", version_py))
+            version, commit = Version(facts["__version__"]), facts["git_version"]
+        except (OSError, BadZipFile, KeyError, ValueError) as error:
+            raise BaseError(f"{origin} is not a whole wheel of torch: {error}") from None
+        if any(name == layout.MANIFEST for name, _, _ in listing):
+            raise BaseError(f"{origin} holds a build of this fork. Start from a stock torch.")
+        tag_lines = BytesHeaderParser().parsebytes(headers).get_all("Tag", [])
+        return cls(
+            wheel=path,
+            key=hashlib.sha256(repr(listing).encode()).hexdigest()[:16],
+            version=version,
+            commit=commit,
+            cuda=Version(facts["cuda"]) if "cuda" in facts else None,
+            tags=frozenset(tag for line in tag_lines for tag in parse_tag(line)),
+            site_packages=site_packages,
+        )
+
+    def check(self, pin: Pin, python: Interpreter) -> None:
+        """Raise unless this is a build of the pinned commit that `python` can import."""
+        name = f"torch {self.version} ({self.site_packages or self.wheel.name})"
+        if self.commit != pin.commit:
+            raise BaseError(
+                f"{name} was built from commit {self.commit}, but {pin.name} pins {pin.commit}. "
+                "Use another --pin or --base, or correct patches/pins.yaml."
+            )
+        if not any(
+            tag.abi in (python.abi, "abi3", "none") and tag.platform.endswith(python.machine)
+            for tag in self.tags
+        ):
+            raise BaseError(
+                f"{name} is for {min(map(str, self.tags))}, but {python.executable} is "
+                f"{python.abi} on {python.machine}. Name a matching interpreter with --python."
+            )
+
+    def unpack(self, cache: Path) -> UnpackedBase:
+        folder = cache / "unpacked" / f"torch-{self.version}-{self.key}"
+        return UnpackedBase(files.ensure_directory(folder, self._unpack_into))
+
+    def _unpack_into(self, folder: Path) -> None:
+        log.info("Unpacking %s", self.wheel.name)
+        record = {}
+        with ZipFile(self.wheel) as archive:
+            for info in wheel.with_progress(wheel.members(archive), "Unpacking"):
+                path = (folder / info.filename).resolve()
+                if not path.is_relative_to(folder.resolve()):
+                    raise BaseError(f"{self.wheel} holds a path outside it: {info.filename}")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    with archive.open(info) as source, path.open("wb") as destination:
+                        record[info.filename] = wheel.copy_and_digest(source, destination)
+                except (BadZipFile, zlib.error) as error:
+                    raise BaseError(f"{self.wheel} is damaged ({error}). Delete it.") from None
+        (folder / "RECORD").write_bytes(wheel.format_record(record))
+
+
+@dataclass(frozen=True)
+class UnpackedBase:
+    """A base's files, laid out as in site-packages. Never written to."""
+
+    folder: Path
+
+    @property
+    def record(self) -> wheel.Record:
+        """Digests measured while unpacking, so ours are true even if upstream's are not."""
+        return wheel.parse_record((self.folder / "RECORD").read_bytes())
+
+    @property
+    def dist_info(self) -> Path:
+        return next(self.folder.glob("*.dist-info"))
+
+
+def download_base(pin: Pin, python: Interpreter, cache: Path) -> Base:
+    """Return the pin's official wheel, which pip is asked for only once."""
+    requirement = f"torch=={pin.wheel}"
+    if not pin.wheel.local:
+        requirement += f",!={pin.wheel}+cpu"  # which pip would prefer, were both on offer
+
+    def download(folder: Path) -> None:
+        remedy = (
+            f"pip could not get torch {pin.wheel} for Python {python.version}. Point pip at an "
+            "index that has it, or use another --python, or name a local wheel with --base."
+        )
+        python.download([requirement], folder, remedy=remedy)
+        Base.read(next(folder.glob("*.whl"))).check(pin, python)  # keep no wrong wheel
+
+    name = f"torch-{pin.wheel}-{pin.commit[:10]}-{python.abi}-{python.machine}"
+    return Base.read(next(files.ensure_directory(cache / "downloads" / name, download).iterdir()))

@@ -1,0 +1,104 @@
+"""The virtual environment in which a built wheel is tested.
+
+Installing torch and its CUDA libraries takes minutes, so pip does that once. From then on, a new
+wheel on the same base is installed by replacing just the files in which it differs.
+"""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+from zipfile import ZipFile
+
+from torchfork import files, process, wheel
+from torchfork.interpreter import Interpreter
+from torchfork.target import Target
+
+log = logging.getLogger(__name__)
+
+
+def install(target: Target, built: Path) -> Interpreter:
+    """Return a Python that has the wheel `built` and what the DTR suite needs."""
+    folder = target.environment_folder
+    requirements = _requirements(target)
+    # Written last, and removed before any change: without it the environment is not trusted.
+    stamp = folder / "torchfork.json"
+    contents = {
+        "format": 1,
+        "base": [target.base.key, str(target.base.site_packages or "")],
+        "python": [target.python.version, str(target.python.include)],
+        "requirements": requirements,
+    }
+    executable = folder / "bin/python"
+
+    if stamp.exists() and executable.exists() and json.loads(stamp.read_bytes()) == contents:
+        python = Interpreter.probe(executable)
+        installed_at = stamp.stat().st_mtime_ns
+        stamp.unlink()
+        _replace_files(python.site_packages, built, installed_at)
+    else:
+        log.info("Making the test environment in %s", folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        process.run([target.python.executable, "-m", "venv", "--without-pip", folder])
+        python = Interpreter.probe(executable)
+        if target.base.site_packages:
+            # An installed base lends its dependencies, so that no network is needed for them.
+            (python.site_packages / "base.pth").write_text(f"{target.base.site_packages}\n")
+        remedy = "pip could not install the wheel beside what the DTR suite needs."
+        python.pip("install", "--no-compile", built, *requirements, remedy=remedy)
+
+    with files.replacing(stamp) as file:
+        file.write(json.dumps(contents).encode())
+    return python
+
+
+def _requirements(target: Target) -> list[str]:
+    text = (target.project.root / "ci/test-requirements.txt").read_text(encoding="utf-8-sig")
+    lines = [line.partition("#")[0].strip() for line in text.splitlines()]
+    if target.pin.torchvision:
+        lines.append(f"torchvision=={target.pin.torchvision}")
+    return sorted(filter(None, lines))
+
+
+def _replace_files(site_packages: Path, built: Path, installed_at: int) -> None:
+    """Turn the torch in `site_packages` into what pip would install from `built`."""
+    old_info = next(site_packages.glob("torch-*.dist-info"))
+    old = wheel.parse_record((old_info / "RECORD").read_bytes())
+    with ZipFile(built) as archive:
+        info = wheel.dist_info(archive)
+        new = wheel.read_record(archive)
+        old_info.rename(site_packages / info)
+        old = {name.replace(old_info.name, info, 1): digest for name, digest in old.items()}
+
+        # pip's own additions stay, except for its note of which file it installed.
+        pips = (f"{info}/INSTALLER", f"{info}/REQUESTED", "../")
+        record = new | {name: old[name] for name in old if name.startswith(pips)}
+        for name in old.keys() - record.keys():
+            _remove(site_packages / name)
+
+        for name, digest in new.items():
+            path = site_packages / name
+            is_intact = path.exists() and path.stat().st_mtime_ns <= installed_at
+            if old.get(name) != digest or not is_intact:
+                _remove_bytecode(path)
+                with files.replacing(path) as file, archive.open(name) as source:
+                    shutil.copyfileobj(source, file)
+                if wheel.is_executable(archive.getinfo(name)):
+                    path.chmod(0o755)
+    (site_packages / info / "RECORD").write_bytes(wheel.format_record(record))
+
+
+def _remove(path: Path) -> None:
+    """Remove a file and the folders that this empties, which would import as packages."""
+    path.unlink(missing_ok=True)
+    _remove_bytecode(path)
+    for folder in (path.parent / "__pycache__", *path.parents):
+        if folder.exists() and not any(folder.iterdir()):
+            folder.rmdir()
+        elif folder.name != "__pycache__":
+            break
+
+
+def _remove_bytecode(path: Path) -> None:
+    for cached in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
+        cached.unlink()

@@ -1,0 +1,29 @@
+"""The failures that a user can mend. Each message gives the cause and the remedy."""
+
+
+class ForkError(Exception):
+    """Reported by `main()` as a message, without a traceback."""
+
+
+class ConfigError(ForkError):
+    """Something in `patches/` or `overlay/` is malformed."""
+
+
+class MachineError(ForkError):
+    """This machine lacks a tool."""
+
+
+class BaseError(ForkError):
+    """The torch to build on is unreadable, or is not the pinned one."""
+
+
+class ConflictError(ForkError):
+    """A patch, or an edit in the tree, does not fit what lies below it."""
+
+
+class GraftError(ForkError):
+    """The stack holds a change that a graft cannot carry."""
+
+
+class CommandError(ForkError):
+    """A subprocess failed."""

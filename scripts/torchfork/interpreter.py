@@ -1,0 +1,58 @@
+"""The Python that a wheel is built for, which need not be the one that runs this tool."""
+
+from __future__ import annotations
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchfork import process
+
+_PROBE = """
+import importlib.util, json, platform, sys, sysconfig
+torch = importlib.util.find_spec("torch")
+tag = "cp%d%d" % sys.version_info[:2]
+print(json.dumps({
+    "executable": sys.executable,
+    "version": platform.python_version(),
+    "tag": tag,
+    "abi": tag + sys.abiflags,
+    "machine": platform.machine(),
+    "extension_suffix": sysconfig.get_config_var("EXT_SUFFIX"),
+    "include": sysconfig.get_path("include"),
+    "site_packages": sysconfig.get_path("platlib"),
+    "torch": torch and torch.origin,
+}))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: Path
+    version: str
+    tag: str  # cp311
+    abi: str  # cp311, or cp313t without the GIL
+    machine: str
+    extension_suffix: str
+    include: Path
+    site_packages: Path
+    torch: Path | None  # the folder of the torch that it would import
+
+    @classmethod
+    def probe(cls, command: str | Path) -> Interpreter:
+        remedy = "--python takes the path or the name of a CPython, such as python3.12."
+        facts = json.loads(process.capture([command, "-I", "-c", _PROBE], remedy=remedy))
+        paths = {key: Path(facts[key]) for key in ("executable", "include", "site_packages")}
+        torch = Path(facts["torch"]).parent if facts["torch"] else None
+        return cls(**{**facts, **paths, "torch": torch})
+
+    def pip(self, *arguments: str | Path, remedy: str) -> None:
+        """Run our pip on behalf of this interpreter, with the user's own index settings."""
+        command = [sys.executable, "-m", "pip", "--python", self.executable, *arguments]
+        process.run(command, env={"PIP_DISABLE_PIP_VERSION_CHECK": "1"}, remedy=remedy)
+
+    def download(self, requirements: list[str], folder: Path, *, remedy: str) -> None:
+        """Download the wheels of `requirements`, without their dependencies."""
+        options = ["--no-deps", "--only-binary=:all:", f"--dest={folder}"]
+        self.pip("download", *options, *requirements, remedy=remedy)

@@ -1,0 +1,58 @@
+"""How paths in upstream's source tree relate to paths in its wheel."""
+
+from enum import Enum, auto
+from pathlib import PurePosixPath
+
+VERSION_FILE = "torch/version.py"
+MANIFEST = "torch/dtr/build_info.json"
+EXTENSION = "torch/dtr/_C"
+
+_PACKAGES = ("torch/", "torchgen/", "functorch/")
+_SOURCE_SUFFIXES = (".py", ".pyi", ".yaml", ".jinja")
+_HEADER_SUFFIXES = (".h", ".hpp")
+_OTHER_NATIVE_SUFFIXES = (".c", ".cc", ".cxx", ".cu", ".cuh", ".hip", ".mm")
+_MOVED_BY_PACKAGING = {
+    "torchgen/packaged/ATen/": "aten/src/ATen/",
+    "torchgen/packaged/autograd/": "tools/autograd/",
+}
+_BUILD_OUTPUTS = (VERSION_FILE, "torch/include/", "torch/share/", "torch/lib/", "torch/bin/")
+_CODE_GENERATION = ("torchgen/", *_MOVED_BY_PACKAGING.values())
+
+
+class Role(Enum):
+    """What a graft does with a file that the stack adds, changes or deletes."""
+
+    PACKAGED = auto()  # goes into the wheel at the same path
+    COMPILED = auto()  # goes into the extension module
+    UNSHIPPED = auto()  # a new header, build file or document
+    SOURCE_ONLY = auto()  # takes effect only if upstream's own code is rebuilt
+
+
+def tree_path(member: str) -> str | None:
+    """Return where upstream's tree has this member of the wheel; None if it is no text source."""
+    if not member.startswith(_PACKAGES) or member.startswith(_BUILD_OUTPUTS):
+        return None
+    for packaged, original in _MOVED_BY_PACKAGING.items():
+        if member.startswith(packaged):
+            return original + member.removeprefix(packaged)
+    return member if member.endswith(_SOURCE_SUFFIXES) else None
+
+
+def is_native(path: str) -> bool:
+    return path.endswith((".cpp", *_HEADER_SUFFIXES, *_OTHER_NATIVE_SUFFIXES))
+
+
+def needs_cuda(path: str) -> bool:
+    return "cuda" in PurePosixPath(path).parent.parts
+
+
+def role(path: str, *, is_new: bool) -> Role:
+    if not is_new:
+        return Role.SOURCE_ONLY if path.startswith(_CODE_GENERATION) else Role.PACKAGED
+    if path.endswith(".cpp"):
+        return Role.COMPILED
+    if path.endswith(_OTHER_NATIVE_SUFFIXES):
+        return Role.SOURCE_ONLY
+    if path.startswith(_PACKAGES) and not path.startswith("torch/csrc/") and not is_native(path):
+        return Role.PACKAGED
+    return Role.UNSHIPPED

@@ -1,0 +1,82 @@
+"""`patches/series.yaml`: the patches, in order, and why each exists."""
+
+import codecs
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from torchfork import yamlfile
+from torchfork.errors import ConfigError
+from torchfork.pins import Pin
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str  # relative to the folder of series.yaml
+    path: Path
+    why: str
+    drop_when: str
+    versions: SpecifierSet
+    build_wiring: bool
+
+    def read(self) -> bytes:
+        """Return the patch as git wrote it, whatever an editor did to the line ends since."""
+        data = self.path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip()
+        # git ends its own lines in LF, even in a patch to a CRLF file.
+        if data.partition(b"\n")[0].endswith(b"\r"):
+            data = data.replace(b"\r\n", b"\n")
+        return data if data.endswith(b"\n") else data + b"\n"
+
+
+@dataclass(frozen=True)
+class Series:
+    path: Path
+    revision: int
+    patches: tuple[Patch, ...]
+
+    def patches_for(self, pin: Pin) -> list[Patch]:
+        return [p for p in self.patches if p.versions.contains(pin.release, prereleases=True)]
+
+
+def load_series(path: Path) -> Series:
+    """Read the series, and check that it lists each patch file beside it exactly once."""
+    document = yamlfile.load(path, version=1, keys=["revision", "patches"])
+    revision = int(document["revision"].matching("[0-9]+", "a whole number"))
+    folder = path.parent
+    on_disk = sorted(
+        file.relative_to(folder).as_posix()
+        for file in folder.rglob("*")
+        if file.suffix.lower() in (".patch", ".diff")
+    )
+
+    patches: dict[str, Patch] = {}
+    for entry in document["patches"].items():
+        patch = _parse_patch(entry, folder)
+        if patch.name in patches:
+            raise entry.error(f"{patch.name} is listed twice")
+        if patch.name not in on_disk:
+            hint = yamlfile.suggest(patch.name, on_disk) if on_disk else ""
+            raise entry.error(f"{patch.name} is listed, but {folder} has no such patch. {hint}")
+        patches[patch.name] = patch
+
+    if unlisted := [name for name in on_disk if name not in patches]:
+        raise ConfigError(
+            f"{path}: {', '.join(unlisted)} is not listed. Add an entry for it, or delete the file."
+        )
+    return Series(path, revision, tuple(patches.values()))
+
+
+def _parse_patch(entry: yamlfile.Value, folder: Path) -> Patch:
+    fields = entry.record(["file", "why", "drop_when"], ["versions", "build_wiring"])
+    versions = SpecifierSet()
+    if "versions" in fields:
+        versions = fields["versions"].parsed(SpecifierSet, 'a range such as ">=2.11,<2.14"')
+    return Patch(
+        name=fields["file"].text(),
+        path=folder / fields["file"].text(),
+        why=fields["why"].text(),
+        drop_when=fields["drop_when"].text(),
+        versions=versions,
+        build_wiring="build_wiring" in fields and fields["build_wiring"].flag(),
+    )

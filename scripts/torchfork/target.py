@@ -1,0 +1,74 @@
+"""What one run works on: a pin of the project, for one interpreter."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from torchfork.base import Base, download_base
+from torchfork.errors import BaseError
+from torchfork.installed import installed_base
+from torchfork.interpreter import Interpreter
+from torchfork.pins import Pin
+from torchfork.project import Project
+
+
+@dataclass(frozen=True)
+class Target:
+    project: Project
+    pin: Pin
+    python: Interpreter
+    local_base: Base | None = None
+
+    @classmethod
+    def select(
+        cls,
+        project: Project,
+        *,
+        pin: str | None = None,
+        base: str | None = None,
+        python: str | None = None,
+    ) -> Target:
+        """Resolve the options of the same names. Downloads nothing."""
+        interpreter = Interpreter.probe(python or sys.executable)
+        chosen = project.pins.named(pin) if pin else project.pins.default
+        if base is None:
+            return cls(project, chosen, interpreter)
+        local = _local_base(base, interpreter, project.cache)
+        if not pin:
+            chosen = project.pins.matching(local.commit, local.version) or chosen
+        local.check(chosen, interpreter)
+        return cls(project, chosen, interpreter, local)
+
+    @cached_property
+    def base(self) -> Base:
+        """The stock torch, downloaded on first use."""
+        return self.local_base or download_base(self.pin, self.python, self.project.cache)
+
+    @property
+    def folder(self) -> Path:
+        """Holds the folders below. Whoever writes to them holds `files.locked(folder)`."""
+        return self.project.work / "pins" / self.pin.name
+
+    @property
+    def tree_folder(self) -> Path:
+        return self.folder / "tree"
+
+    @property
+    def build_folder(self) -> Path:
+        return self.folder / f"build-{self.python.abi}"
+
+    @property
+    def environment_folder(self) -> Path:
+        return self.folder / f"env-{self.python.abi}"
+
+
+def _local_base(option: str, python: Interpreter, cache: Path) -> Base:
+    if option == "installed":
+        if python.torch is None:
+            raise BaseError(f"{python.executable} has no torch. Name one that has with --python.")
+        return installed_base(python.torch, cache)
+    path = Path(option).expanduser().resolve()
+    return installed_base(path, cache) if path.is_dir() else Base.read(path)

@@ -1,0 +1,85 @@
+"""The compiler and its companions on this machine."""
+
+from __future__ import annotations
+
+import logging
+import os
+import platform
+import shlex
+import shutil
+from dataclasses import dataclass
+
+from torchfork import process
+from torchfork.errors import MachineError
+from torchfork.interpreter import Interpreter
+
+log = logging.getLogger(__name__)
+
+_BYTES_PER_JOB = 2 * 2**30
+
+# The packages that provide each tool, for each package manager.
+_PACKAGES = {
+    "apt-get": {"c++": "g++", "Python.h": "python3-dev"},
+    "dnf": {"c++": "gcc-c++", "Python.h": "python3-devel"},
+    "zypper": {"c++": "gcc-c++", "Python.h": "python3-devel"},
+}
+
+
+def install_hint(tool: str) -> str:
+    manager = next((name for name in _PACKAGES if shutil.which(name)), "apt-get")
+    return f"Install it with: sudo {manager} install {_PACKAGES[manager].get(tool, tool)}"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    compiler: tuple[str, ...]
+    version: str
+    ccache: bool
+    extra_compile_flags: tuple[str, ...]
+    extra_link_flags: tuple[str, ...]
+
+    @classmethod
+    def find(cls, python: Interpreter) -> Toolchain:
+        """Return the toolchain, or raise with everything that this machine lacks for a build."""
+        compiler = _words("CXX") or ("c++",)
+        ccache = shutil.which("ccache") is not None
+        if not ccache:
+            log.warning("no ccache: going on without it. %s", install_hint("ccache"))
+
+        problems = []
+        if platform.libc_ver()[0] != "glibc":
+            problems.append("a graft needs Linux with glibc, as upstream's CUDA wheels do.")
+        if not shutil.which(compiler[0]):
+            problems.append(f"no C++ compiler: '{compiler[0]}' not found. {install_hint('c++')}")
+        if not (python.include / "Python.h").exists():
+            problems.append(f"no Python.h in {python.include}. {install_hint('Python.h')}")
+        if problems:
+            raise MachineError("\n".join(problems))
+
+        return cls(
+            compiler=compiler,
+            version=process.capture([*compiler, "--version"]).partition("\n")[0],
+            ccache=ccache,
+            extra_compile_flags=_words("TORCHFORK_CXXFLAGS"),
+            extra_link_flags=_words("TORCHFORK_LDFLAGS"),
+        )
+
+
+def job_count() -> int:
+    """Return how many compilers to run at once: the least of cores, memory and `MAX_JOBS`."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limits = {"cores": len(os.sched_getaffinity(0)), "memory": max(1, memory // _BYTES_PER_JOB)}
+    if wanted := os.environ.get("MAX_JOBS"):
+        if not wanted.isdecimal() or int(wanted) == 0:
+            raise MachineError(f"MAX_JOBS must be a positive number, not {wanted!r}")
+        limits["MAX_JOBS"] = int(wanted)
+    reason = min(limits, key=limits.__getitem__)
+    log.info("Compiling with %d jobs (limited by %s)", limits[reason], reason)
+    return limits[reason]
+
+
+def _words(variable: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(os.environ.get(variable, "")))
+    except ValueError as error:
+        raise MachineError(f"cannot read {variable}: {error}") from None

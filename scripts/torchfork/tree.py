@@ -1,0 +1,162 @@
+"""The patched tree: an ordinary git repository in which a maintainer may work.
+
+Note [Whose edits are whose]
+~~~~~~~~~~~~~~~~~~~~~~~~~~~~
+The tag `upstream` is the pin. The tag `stack` is what `patches/` and `overlay/` made of it at the
+last rebase. Whatever else the tree holds, commits after `stack` and uncommitted changes alike, is
+the maintainer's and exists nowhere else. A rebase carries it along, or stops and changes nothing.
+"""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import ZipFile
+
+from torchfork import files, layout, process, wheel
+from torchfork.base import Base
+from torchfork.commits import Chain, Change, DoesNotApply
+from torchfork.errors import BaseError, ConflictError
+from torchfork.repository import Repository
+from torchfork.target import Target
+
+log = logging.getLogger(__name__)
+
+UPSTREAM = "refs/tags/upstream"
+STACK = "refs/tags/stack"
+
+# What tools leave beside source files. It counts neither as overlay nor as an edit.
+_LITTER = (
+    "__pycache__/",
+    ".*_cache/",
+    "*.so",
+    "*.rej",
+    "*.orig",
+    "*~",
+    ".*.sw?",
+    ".#*",
+    ".DS_Store",
+)
+_UNFINISHED = {
+    "rebase-apply/applying": "am",
+    "rebase-apply": "rebase",
+    "rebase-merge": "rebase",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+}
+
+
+@dataclass(frozen=True)
+class Tree:
+    repo: Repository
+
+    @classmethod
+    def open(cls, target: Target) -> Tree:
+        """Return the target's tree, importing upstream's sources if there is none yet."""
+        folder = files.ensure_directory(target.tree_folder, lambda new: _import(target.base, new))
+        tree = cls(Repository(folder))
+        if target.pin.commit not in tree.repo.text("log", "-1", "--format=%B", UPSTREAM):
+            raise BaseError(
+                f"{folder} was made from another commit than {target.pin.commit}, which "
+                f"{target.pin.name} now pins. Move that folder away, and run this again."
+            )
+        for marker, operation in _UNFINISHED.items():
+            if (folder / ".git" / marker).exists():
+                raise ConflictError(
+                    f"a `git {operation}` is unfinished in the tree. End it with one of:\n"
+                    f"  {tree.command(operation, '--continue')}\n"
+                    f"  {tree.command(operation, '--abort')}"
+                )
+        return tree
+
+    @property
+    def path(self) -> Path:
+        return self.repo.path
+
+    def command(self, *arguments: str | Path) -> str:
+        """Return a git command for the maintainer to run on this tree."""
+        return process.quote("git", "-C", self.path, *arguments)
+
+    def snapshot(self) -> str:
+        """Return a git tree object of the working files, untracked ones included."""
+        with self.repo.scratch_index() as index:
+            shutil.copy2(self.repo.index_file, index.index_file)  # spares hashing every file
+            index.run("add", "--all")
+            return index.text("write-tree")
+
+    def has_edits(self) -> bool:
+        has_commits = self.repo.resolve("HEAD") != self.repo.resolve(STACK)
+        return has_commits or bool(self.repo.text("status", "--porcelain"))
+
+    def move_to(self, stack: str) -> None:
+        """Put the commit `stack` under the maintainer's edits. See Note [Whose edits are whose].
+
+        Files that stay the same are not touched, so ninja does not rebuild them.
+        """
+        previous = self.repo.resolve(STACK)
+        if stack == previous:
+            return
+        # An interrupted run, or the maintainer by hand, may have moved the branch already.
+        is_moved = self.repo.is_ancestor(stack, "HEAD") and (
+            self.repo.is_ancestor(previous, stack) or not self.repo.is_ancestor(previous, "HEAD")
+        )
+        if not is_moved:
+            self._check_out(self._replay_own_commits(previous, stack))
+        self.repo.run("update-ref", STACK, stack)
+
+    def _replay_own_commits(self, previous: str, stack: str) -> str:
+        own = self.repo.text("rev-list", "--reverse", "--first-parent", f"{previous}..HEAD").split()
+        if not own:
+            return stack
+        with Chain.starting_at(self.repo, stack) as chain:
+            for commit in own:
+                change = Change.from_commit(self.repo, commit)
+                try:
+                    chain.apply(change)
+                except DoesNotApply as paths:
+                    raise ConflictError(
+                        f"your commit {commit[:10]} in the tree conflicts with the new stack in "
+                        f"{paths}. Nothing was changed. Resolve that with\n"
+                        f"  {self.command('rebase', '--autostash', '--onto', stack, previous)}\n"
+                        "and run this again."
+                    ) from None
+            return chain.tip
+
+    def _check_out(self, commit: str) -> None:
+        snapshot = self.snapshot()
+        contested = self.repo.changes("HEAD", snapshot).keys() & self.repo.changes("HEAD", commit)
+        if clashes := contested & self.repo.changes(snapshot, commit).keys():
+            raise ConflictError(
+                f"{', '.join(sorted(clashes))} has uncommitted edits in the tree, and changed in "
+                "patches/ or overlay/ too. Nothing was changed. Set the edits aside with\n"
+                f"  {self.command('stash', '--include-untracked')}\n"
+                f"then run this again, and merge them back with\n  {self.command('stash', 'pop')}"
+            )
+        # What is left of these has the new content already: the edit was copied to overlay/.
+        self.repo.run("update-index", "--add", "--remove", "--", *sorted(contested))
+        self.repo.succeeds("update-index", "-q", "--refresh")
+        self.repo.run("read-tree", "-m", "-u", "HEAD", commit)
+        self.repo.run("update-ref", "-m", "torchfork rebase", "HEAD", commit)
+
+
+def _import(base: Base, folder: Path) -> None:
+    log.info("Importing the sources of torch %s", base.version)
+    with ZipFile(base.wheel) as archive:
+        for info in wheel.members(archive):
+            if path := layout.tree_path(info.filename):
+                info.filename = path
+                archive.extract(info, folder)
+
+    repo = Repository(folder)
+    repo.run("init", "--template=", "--initial-branch=fork")
+    (folder / ".git/info").mkdir()
+    (folder / ".git/info/exclude").write_text("\n".join(_LITTER) + "\n")
+    (folder / ".git/info/attributes").write_text("* -text\n")
+    repo.run("add", "--all", "--force")
+    message = f"PyTorch {base.version.public}\n\nUpstream-commit: {base.commit}"
+    commit = repo.commit_index(message, parent=None)
+    for reference in ("HEAD", UPSTREAM, STACK):
+        repo.run("update-ref", reference, commit)
