@@ -20,35 +20,45 @@ log = logging.getLogger(__name__)
 def install(target: Target, built: Path) -> Interpreter:
     """Return a Python that has the wheel `built` and what the DTR suite needs."""
     folder = target.environment_folder
+    executable = folder / "bin/python"
     requirements = _requirements(target)
-    # Written last, and removed before any change: without it the environment is not trusted.
-    stamp = folder / "torchfork.json"
-    contents = {
+    foundation = {
         "format": 1,
         "base": [target.base.key, str(target.base.site_packages or "")],
         "python": [target.python.version, str(target.python.include)],
-        "requirements": requirements,
     }
-    executable = folder / "bin/python"
+    # Written last, and removed before any change: without it the environment is not trusted.
+    stamp = folder / "torchfork.json"
+    found = json.loads(stamp.read_bytes()) if stamp.exists() and executable.exists() else {}
+    installed = set(found.pop("requirements", []))
 
-    if stamp.exists() and executable.exists() and json.loads(stamp.read_bytes()) == contents:
+    if found == foundation and installed <= set(requirements):
         python = Interpreter.probe(executable)
         installed_at = stamp.stat().st_mtime_ns
         stamp.unlink()
         _replace_files(python.site_packages, built, installed_at)
+        is_complete = installed == set(requirements)
     else:
-        log.info("Making the test environment in %s", folder)
-        shutil.rmtree(folder, ignore_errors=True)
-        process.run([target.python.executable, "-m", "venv", "--without-pip", folder])
-        python = Interpreter.probe(executable)
-        if target.base.site_packages:
-            # An installed base lends its dependencies, so that no network is needed for them.
-            (python.site_packages / "base.pth").write_text(f"{target.base.site_packages}\n")
+        python = _create(target)
+        is_complete = False
+
+    if not is_complete:
         remedy = "pip could not install the wheel beside what the DTR suite needs."
         python.pip("install", "--no-compile", built, *requirements, remedy=remedy)
-
     with files.replacing(stamp) as file:
-        file.write(json.dumps(contents).encode())
+        file.write(json.dumps(foundation | {"requirements": requirements}).encode())
+    return python
+
+
+def _create(target: Target) -> Interpreter:
+    folder = target.environment_folder
+    log.info("Making the test environment in %s", folder)
+    shutil.rmtree(folder, ignore_errors=True)
+    process.run([target.python.executable, "-m", "venv", "--without-pip", folder])
+    python = Interpreter.probe(folder / "bin/python")
+    if site_packages := target.base.site_packages:
+        # An installed base lends its dependencies, so that no network is needed for them.
+        (python.site_packages / "base.pth").write_text(f"{site_packages}\n")
     return python
 
 
