@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support import seed
 
 REPORTS = pytest.StashKey[list]()
 
@@ -50,7 +51,7 @@ def device(request):
 @pytest.fixture(autouse=True)
 def idle_runtime():
     """Seed each test, and leave no budget, history or open block to the next."""
-    torch.manual_seed(0)
+    seed()
     yield
     torch.unset_memory_budget()
     torch.clear_checkpointpool()

@@ -51,11 +51,11 @@ def assert_matches_stock(program, context=None):
     `context` is a block yet to be entered, by default `torch.dtr.check()`. Both runs start from
     one seed and must agree in their results and final random state, and the second must replay.
     """
-    torch.manual_seed(0)
+    seed()
     expected = program()
     expected_state = random_state()
 
-    torch.manual_seed(0)
+    seed()
     with torch.dtr.check() if context is None else context:
         actual = program()
 
@@ -63,6 +63,13 @@ def assert_matches_stock(program, context=None):
     assert_same(random_state(), expected_state, "random state")
     assert_replayed()
     return actual
+
+
+def seed():
+    """As `torch.manual_seed(0)`, which spends milliseconds on each absent kind of device."""
+    torch.default_generator.manual_seed(0)
+    if torch.cuda.is_available():
+        torch.cuda.manual_seed_all(0)
 
 
 def random_state():
@@ -88,8 +95,9 @@ def _assert_same_tensor(actual, expected, where):
     _assert_equal(actual.stride(), expected.stride(), f"{where}.stride() is")
     if expected.is_meta or expected.numel() == 0:
         return
-    differs = (_bytes(actual) != _bytes(expected)).any(dim=1)
-    if differs.any():
+    bits = _bytes(actual), _bytes(expected)
+    if not torch.equal(*bits):
+        differs = torch.ne(*bits).any(dim=1)
         first = int(differs.nonzero()[0])
         raise AssertionError(
             f"{where}: {int(differs.sum())} of {len(differs)} elements differ; element {first} is "
