@@ -16,9 +16,9 @@ _PYBIND11_MACROS = ("PYBIND11_COMPILER_TYPE", "PYBIND11_STDLIB", "PYBIND11_BUILD
 
 def abi_flags(torch: Path) -> list[str]:
     """Return the flags for the torch package in the folder `torch`."""
-    standard = _search(torch / "share/cmake/Torch/TorchConfig.cmake", rb"CXX_STANDARD (\d+)")
+    standard = _search(torch / "utils/cpp_extension.py", rb"-std=c\+\+(\d+)")
     if standard is None:
-        raise BaseError(f"{torch}: TorchConfig.cmake does not say which C++ standard it needs")
+        raise BaseError(f"{torch}: cpp_extension.py does not say which C++ standard it needs")
     has_new_strings = _search(torch / "lib/libc10.so", rb"_ZN3c10\w*__cxx11") is not None
     flags = [f"-std=c++{standard[0]}", f"-D_GLIBCXX_USE_CXX11_ABI={has_new_strings:d}"]
     if identity := _search(torch / "lib/libtorch_python.so", _PYBIND11_ID):

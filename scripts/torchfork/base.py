@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+import os
 import re
 import zlib
 from dataclasses import dataclass
@@ -83,8 +84,8 @@ class Base:
         record = {}
         with ZipFile(self.wheel) as archive:
             for info in wheel.with_progress(wheel.members(archive), "Unpacking"):
-                path = (folder / info.filename).resolve()
-                if not path.is_relative_to(folder.resolve()):
+                path = Path(os.path.normpath(folder / info.filename))
+                if not path.is_relative_to(folder):
                     raise BaseError(f"{self.wheel} holds a path outside it: {info.filename}")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 try:

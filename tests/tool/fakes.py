@@ -76,7 +76,7 @@ def torch_wheel(folder, library, version="2.0.0+cpu", commit=COMMIT, cuda=None, 
         "torch/version.py": f"__version__ = '{version}'\ncuda = {cuda!r}\n"
         f"git_version = '{commit}'\n",
         "torch/include/c10/Stock.h": "// stock\n",
-        "torch/share/cmake/Torch/TorchConfig.cmake": "CXX_STANDARD 17\n",
+        "torch/utils/cpp_extension.py": "cflags = ['-std=c++17']\n",
         "torchgen/packaged/ATen/native/native_functions.yaml": "- func: add\n",
         **{f"torch/lib/lib{n}.so": library for n in ("c10", "c10_cuda", "torch_cpu")},
         "torch/lib/libtorch_python.so": library,

@@ -100,7 +100,7 @@ def test_an_installed_torch_needs_no_download(fork, library, tmp_path):
 )
 def test_abi_flags(tmp_path, standard, symbol, identity, expected):
     torch = {
-        "share/cmake/Torch/TorchConfig.cmake": f"    CXX_STANDARD {standard}\n",
+        "utils/cpp_extension.py": f"cflags = ['-std=c++{standard}', '-fPIC']\n",
         "lib/libc10.so": f"\0{symbol}\0_ZNSt7__cxx114listE\0",
         "lib/libtorch_python.so": f"\0{identity}\0",
     }

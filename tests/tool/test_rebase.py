@@ -42,6 +42,7 @@ def test_the_tree_is_upstream_then_patches_then_overlay(fork):
         "torch/dtr/__init__.py",
         "torch/dtr/py.typed",
         "torch/other.py",
+        "torch/utils/cpp_extension.py",
     ]
 
 
