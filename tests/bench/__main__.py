@@ -1,0 +1,110 @@
+"""Measure memory and time of DTR against stock PyTorch, checkpoints and torch.compile."""
+
+import argparse
+import contextlib
+import logging
+import shutil
+import sys
+from pathlib import Path
+
+from bench import measure, plot, report, targets
+from bench.plan import LONG, MODELS, SHORT, Kind, contenders_for
+from bench.results import Results
+from bench.workers import Host, Lab, WorkerError
+
+PARTS = ["models", "operator", "scaling"]
+# Imported once by each host rather than by every worker.
+PRELOAD = {"resnet50": "torchvision.models", "gpt2": "transformers.models.gpt2.modeling_gpt2"}
+
+
+def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    kinds = [kind.value for kind in Kind]
+    add = parser.add_argument
+    add("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
+    add("--long", action="store_true", help="more rounds and budgets, and whole models compiled")
+    add("--parts", nargs="+", choices=PARTS, default=PARTS, help="default: all")
+    add("--models", nargs="+", choices=MODELS, default=list(MODELS), help="default: all")
+    add("--contenders", nargs="+", choices=kinds, default=kinds, help="stock always runs")
+    add("--rounds", type=int, help=f"default: {SHORT.rounds}, or {LONG.rounds} with --long")
+    add("--batch-scale", type=float, help="multiplies each batch size; default: 1, or 8 on CUDA")
+    add(
+        "--stock-python",
+        metavar="PYTHON",
+        help="an interpreter with upstream's torch, torchvision and transformers; "
+        "default: this one, with the import of torch.dtr stubbed out",
+    )
+    add("--output", type=Path, metavar="FOLDER", help="gets bench.md, bench.json and bench.svg")
+    options = parser.parse_args(argv)
+
+    options.form = LONG if options.long else SHORT
+    if options.rounds is None:
+        options.rounds = options.form.rounds
+    if options.batch_scale is None:
+        options.batch_scale = 8 if options.device == "cuda" else 1
+    if options.rounds < 2:
+        parser.error("--rounds must be at least 2, to give a spread")
+    if not options.batch_scale > 0:
+        parser.error("--batch-scale must be positive")
+    if options.stock_python and not shutil.which(options.stock_python):
+        parser.error(f"--stock-python: {options.stock_python} is not a program")
+    return options
+
+
+def describe(host: Host, device: str) -> dict:
+    with contextlib.closing(host.start("Machine")) as worker:
+        return worker.call("describe", device)
+
+
+def run(lab: Lab, options: argparse.Namespace) -> Results:
+    machine, stock = describe(lab.fork, lab.device), describe(lab.stock, lab.device)
+    if not machine.pop("has_dtr"):
+        raise WorkerError(f"{sys.executable} has no torch.dtr: run `nox -s bench`")
+    if stock["has_dtr"]:
+        raise WorkerError("the stock interpreter loaded DTR: name another with --stock-python")
+    stock_torch = (
+        f"torch {stock['torch']} in another environment"
+        if options.stock_python
+        else "the same wheel with the import of `torch.dtr` stubbed out"
+    )
+    results = Results(machine, stock_torch, lab.rounds)
+    if "models" in options.parts:
+        for name in options.models:
+            contenders = contenders_for(name, options.form, list(map(Kind, options.contenders)))
+            results.races.append(measure.race(lab, name, contenders, options.batch_scale))
+    if "operator" in options.parts:
+        results.small_operator_seconds = measure.small_operator(lab)
+    if "scaling" in options.parts:
+        results.growth = measure.growth(lab)
+    return results
+
+
+def main(argv: list[str] | None = None) -> None:
+    options = parse_arguments(argv)
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
+    logging.getLogger("bench").setLevel(logging.INFO)
+    if options.output:
+        options.output.mkdir(parents=True, exist_ok=True)
+    # A library that touched CUDA on import would leave the forked workers without it.
+    preloads = options.device == "cpu" and "models" in options.parts
+    preload = [PRELOAD[name] for name in options.models if preloads and name in PRELOAD]
+    stock = Host(options.stock_python or sys.executable, stock=True, preload=preload)
+    fork = Host(sys.executable, stock=False, preload=preload)
+    try:
+        with contextlib.closing(stock), contextlib.closing(fork):
+            results = run(Lab(stock, fork, options.device, options.rounds), options)
+    except WorkerError as error:
+        sys.exit(f"bench: {error}")
+
+    verdicts = targets.judge(results)
+    text = report.markdown(results, verdicts)
+    print(text)
+    if options.output:
+        (options.output / "bench.md").write_text(text, encoding="utf-8")
+        (options.output / "bench.json").write_text(results.to_json(verdicts), encoding="utf-8")
+        if results.races:
+            plot.save(results, options.output / "bench.svg")
+
+
+if __name__ == "__main__":
+    main()

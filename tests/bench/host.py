@@ -1,0 +1,60 @@
+"""Forks a worker for each socket it is sent: ``python -m bench.host FD stock|fork MODULE...``.
+
+It runs no operator itself, as neither OpenMP's threads nor CUDA survive a fork.
+"""
+
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from types import SimpleNamespace
+
+
+def serve(connection: Connection) -> None:
+    """Make one job and answer calls to it, until the other end closes."""
+    from bench import jobs
+
+    job = None
+    while True:
+        try:
+            name, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            if job is None:
+                job, result = getattr(jobs, name)(*arguments), None
+            else:
+                result = getattr(job, name)(*arguments)
+        except Exception as error:
+            traceback.print_exc(limit=-3)
+            connection.send((None, f"{type(error).__name__}: {error}"))
+        else:
+            connection.send((result, None))
+
+
+def main(descriptor: str, flavour: str, *preload: str) -> None:
+    if flavour == "stock":
+        # Stands in for all that the patches use of `torch.dtr`, so none of the fork's code loads.
+        compiled = SimpleNamespace(unmanaged=lambda graph_class: graph_class)
+        sys.modules["torch.dtr"] = SimpleNamespace(_compiled=compiled)
+    for module in ("bench.jobs", *preload):
+        importlib.import_module(module)
+    gc.freeze()  # A collection in a worker would otherwise copy the pages of all these modules.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with socket.socket(fileno=int(descriptor)) as channel:
+        while sent := socket.recv_fds(channel, 1, 1)[1]:
+            with Connection(sent[0]) as connection:
+                if os.fork() == 0:
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    channel.close()
+                    serve(connection)
+                    return
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

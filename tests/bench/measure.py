@@ -1,0 +1,119 @@
+"""The experiments: start a worker for each contender, then let them take turns."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from bench.plan import MODELS, NEVER_REACHED, Contender, Kind
+from bench.results import Entry, Growth, Race
+from bench.workers import Lab, Worker, WorkerError
+
+log = logging.getLogger(__name__)
+
+CHAIN_LENGTHS = [3_000, 30_000]
+CHAINS = [
+    ("Stock", None, False),
+    ("DTR, budget never reached", None, True),
+    ("DTR at 50%", 0.5, True),
+]
+
+
+@contextlib.contextmanager
+def _crew() -> Iterator[dict]:
+    """A mapping whose values are workers, which end with the block."""
+    workers: dict[object, Worker] = {}
+    try:
+        yield workers
+    finally:
+        for worker in workers.values():
+            worker.close()
+
+
+def race(lab: Lab, name: str, contenders: list[Contender], batch_scale: float) -> Race:
+    """Measure every contender on one model. One that fails is reported, unless it is stock."""
+    model = MODELS[name]
+    result = Race(name, {**model.sizes, "batch": max(1, round(model.sizes["batch"] * batch_scale))})
+    with _crew() as workers:
+        for contender in contenders:
+            log.info("%s: warming up: %s", model.title, contender.title)
+            entry = Entry(contender)
+            result.entries.append(entry)
+            host = lab.fork if contender.needs_fork else lab.stock
+            step = ("Step", model.zoo_name, result.sizes, lab.device, contender)
+            with _noting_failure(entry):
+                entry.budget_bytes = _budget_bytes(result, contender)
+                unreached = contender.kind is Kind.UNREACHED
+                workers[contender] = host.start(
+                    *step, NEVER_REACHED if unreached else entry.budget_bytes
+                )
+                vars(entry).update(workers[contender].call("warm_up"))
+                if contender.kind in (Kind.STOCK, Kind.CHECKPOINT):
+                    # In a worker of its own, as the profiler might leave the timed one slower.
+                    with contextlib.closing(host.start(*step, None)) as profiled:
+                        entry.tensor_bytes = profiled.call("tensor_peak_bytes")
+
+        log.info("%s: timing %d rounds", model.title, lab.rounds)
+        for entry in lab.take_turns(result.entries):
+            if not entry.error:
+                with _noting_failure(entry):
+                    _time(entry, workers[entry.contender])
+    return result
+
+
+@contextlib.contextmanager
+def _noting_failure(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except WorkerError as error:
+        if entry.contender.kind is Kind.STOCK:
+            raise
+        entry.error = str(error)
+
+
+def _budget_bytes(result: Race, contender: Contender) -> int | None:
+    if contender.kind is Kind.BUDGET:
+        return result.bytes_at(contender.share)
+    if contender.kind is Kind.MATCHED:
+        rival = result.find(Kind.CHECKPOINT)
+        if rival.error:
+            raise WorkerError("per-block checkpoints failed, so there is no memory to match")
+        return rival.tensor_bytes
+    return None
+
+
+def _time(entry: Entry, worker: Worker) -> None:
+    measured = worker.call("time")
+    entry.seconds.append(measured["seconds"])
+    if "replays" in measured:
+        entry.replays.append(measured["replays"])
+        entry.replayed_shares.append(measured["replayed_share"])
+
+
+def small_operator(lab: Lab) -> dict[str, list[float]]:
+    """Seconds for one operator on 8 floats, in each round."""
+    log.info("One operator on 8 floats")
+    with _crew() as workers:
+        workers["stock"] = lab.stock.start("SmallOperator", lab.device, False)
+        workers["unused"] = lab.fork.start("SmallOperator", lab.device, False)
+        workers["budget"] = lab.fork.start("SmallOperator", lab.device, True)
+        times: dict[str, list[float]] = {name: [] for name in workers}
+        for name in lab.take_turns(list(workers)):
+            times[name].append(workers[name].call("time"))
+    return times
+
+
+def growth(lab: Lab) -> list[Growth]:
+    """How time and bookkeeping grow with ten times the operators."""
+    log.info("Ten times the operators")
+    results = []
+    for title, share, managed in CHAINS:
+        host = lab.fork if managed else lab.stock
+        with _crew() as workers:
+            for length in CHAIN_LENGTHS:
+                workers[length] = host.start("Chain", lab.device, length, share, managed)
+            overheads = [worker.call("overhead_bytes") for worker in workers.values()]
+            times: dict[int, list[float]] = {length: [] for length in workers}
+            for length in lab.take_turns(CHAIN_LENGTHS):
+                times[length].append(workers[length].call("time"))
+        results.append(Growth(title, managed, CHAIN_LENGTHS, overheads, list(times.values())))
+    return results

@@ -1,0 +1,63 @@
+"""Time and memory of a function, measured without asking the DTR runtime. Linux and glibc only."""
+
+import ctypes
+import gc
+import itertools
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+_libc = ctypes.CDLL(None)
+
+
+def seconds(function: Callable[[], object], device: str) -> float:
+    """Wall time, until the device has finished."""
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    function()
+    synchronize()
+    return time.perf_counter() - start
+
+
+def _status_bytes(field: str) -> int:
+    return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def settled_bytes() -> int:
+    """Private resident memory, once glibc has returned what it kept of freed memory."""
+    gc.collect()
+    _libc.malloc_trim(0)
+    return _status_bytes("RssAnon")
+
+
+def peak_bytes(function: Callable[[], object], device: str) -> int:
+    """The most that `function` adds to the resident size, or to CUDA's allocated memory."""
+    settled_bytes()
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        function()
+        return torch.cuda.max_memory_allocated() - before
+    Path("/proc/self/clear_refs").write_text("5")  # Resets VmHWM to the present size.
+    before = _status_bytes("VmRSS")
+    function()
+    return _status_bytes("VmHWM") - before
+
+
+def tensor_peak_bytes(function: Callable[[], object], device: str) -> int:
+    """The most that `function` holds at once from torch's allocator.
+
+    Budgets derive from this. The resident size also has the holes in glibc's heap, and a share of
+    it would be a looser budget than it claims to be.
+    """
+    if device == "cuda":
+        return peak_bytes(function, device)
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        function()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events))

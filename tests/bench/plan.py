@@ -1,0 +1,129 @@
+"""What is measured: the models with their sizes, and the contenders."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model of the zoo, at a size where activations take most of a step's memory."""
+
+    title: str
+    zoo_name: str
+    sizes: dict
+    shares: tuple[float, ...]
+    traceable: bool = True
+
+
+MODELS = {
+    "resnet50": Model(
+        "ResNet-50",
+        "resnet",
+        {"batch": 8, "image": 192, "layers": (3, 4, 6, 3), "classes": 1000},
+        shares=(0.5, 0.25),
+    ),
+    # With the real vocabulary, the logits alone take a quarter of the memory of a step this short.
+    "gpt2": Model(
+        "GPT-2 (narrow)",
+        "gpt2",
+        {"batch": 6, "length": 256, "width": 256, "depth": 8, "heads": 4, "vocabulary": 2048},
+        shares=(0.5, 0.25),
+    ),
+    "unet": Model(
+        "U-Net", "unet", {"batch": 4, "image": 192, "width": 16, "depth": 4}, shares=(0.7, 0.5)
+    ),
+    # Each batch has another graph, so a compiler would start anew in every step.
+    "lstm": Model(
+        "LSTM", "lstm", {"batch": 128, "width": 256, "length": 100}, (0.7, 0.45), traceable=False
+    ),
+    "treelstm": Model(
+        "TreeLSTM",
+        "treelstm",
+        {"batch": 128, "width": 256, "leaves": 64},
+        shares=(0.7, 0.45),
+        traceable=False,
+    ),
+}
+
+
+class Kind(str, Enum):
+    STOCK = "stock"
+    UNUSED = "unused"
+    UNREACHED = "unreached"
+    BUDGET = "budget"
+    MATCHED = "matched"
+    CHECKPOINT = "checkpoint"
+    SELECTIVE = "selective"
+    COMPILED = "compiled"
+
+
+_TITLES = {
+    Kind.STOCK: "Stock",
+    Kind.UNUSED: "Wheel installed, DTR unused",
+    Kind.UNREACHED: "DTR, budget never reached",
+    Kind.BUDGET: "DTR at {share:.0%}",
+    Kind.MATCHED: "DTR at the memory of per-block checkpoints",
+    Kind.CHECKPOINT: "Per-block checkpoints",
+    Kind.SELECTIVE: "Selective checkpoints",
+    Kind.COMPILED: "torch.compile, activation_memory_budget={share:g}",
+}
+DTR_KINDS = (Kind.UNREACHED, Kind.BUDGET, Kind.MATCHED)
+NEVER_REACHED = 1 << 50
+
+
+@dataclass(frozen=True)
+class Contender:
+    """One way to run a step. Only ``BUDGET`` and ``COMPILED`` have a share.
+
+    ``per_block`` compiles each of the model's blocks rather than the whole model.
+    """
+
+    kind: Kind
+    share: float | None = None
+    per_block: bool = False
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.kind].format(share=self.share) + ", per block" * self.per_block
+
+    @property
+    def needs_fork(self) -> bool:
+        return self.kind is Kind.UNUSED or self.kind in DTR_KINDS
+
+
+@dataclass(frozen=True)
+class Form:
+    """How long to measure. ``compiled`` gives each model's activation memory budgets."""
+
+    rounds: int
+    extra_shares: tuple[float, ...]
+    compiled: dict[str, tuple[float, ...]]
+    compile_per_block: bool = False
+
+
+# Compiling a whole model takes over a minute on two cores, for each budget. GPT-2's blocks are
+# alike, so there one compiled block serves them all.
+SHORT = Form(rounds=5, extra_shares=(), compiled={"gpt2": (1.0, 0.5)}, compile_per_block=True)
+LONG = Form(
+    rounds=21,
+    extra_shares=(0.85, 0.7, 0.35),
+    compiled={name: (1.0, 0.5, 0.25) for name, model in MODELS.items() if model.traceable},
+)
+
+
+def contenders_for(name: str, form: Form, kinds: list[Kind]) -> list[Contender]:
+    """The chosen contenders and those they are compared with, each after those it depends on."""
+    wanted = {Kind.STOCK, *kinds}
+    if Kind.MATCHED in wanted:
+        wanted.add(Kind.CHECKPOINT)
+    shares = sorted({*MODELS[name].shares, *form.extra_shares}, reverse=True)
+    everyone = [
+        *map(Contender, (Kind.STOCK, Kind.UNUSED, Kind.UNREACHED)),
+        *(Contender(Kind.BUDGET, share) for share in shares),
+        *map(Contender, (Kind.CHECKPOINT, Kind.MATCHED, Kind.SELECTIVE)),
+        *(
+            Contender(Kind.COMPILED, share, form.compile_per_block)
+            for share in form.compiled.get(name, ())
+        ),
+    ]
+    return [contender for contender in everyone if contender.kind in wanted]

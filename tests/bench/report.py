@@ -1,0 +1,165 @@
+"""A run's figures as Markdown."""
+
+import statistics
+from collections.abc import Iterable
+
+from bench.plan import MODELS, Kind
+from bench.results import Entry, Race, Results, Spread
+from bench.targets import Verdict
+
+_METHOD = """\
+Measured on {processor} ({device}; {cores} cores, {threads} threads) with Python {python} and \
+torch {torch}. Stock is {stock_torch}.
+
+- A step is one forward and backward pass. Each contender has a process of its own, and they take \
+turns for {rounds} rounds. A ratio compares steps of the same round; it is the median, with the \
+quartiles in brackets. "Within noise" marks a target that lies between the quartiles.
+- **Shares are of what a stock step allocates beyond weights and gradients.** The budget for a \
+share is the gradients plus that share.
+- Peak is what a step adds, gradients included, by {meter}. Kept is the host memory that stays \
+after the first step, such as kernels and caches, and is not part of the peak.
+- Replayed is the time in replays as a share of the time in first runs.
+"""
+_METERS = {
+    "cpu": "the kernel's peak resident size",
+    "cuda": "`torch.cuda.max_memory_allocated`",
+}
+_CPU_CAVEATS = """\
+- The resident size includes holes in the heap, so stock's own peak can be above 100%. \
+Budgets do not count those holes: they derive from what stock and per-block checkpoints hold \
+from torch's allocator.
+- Inside a budget DTR reuses freed pages, where stock takes new ones from the kernel. That saves \
+time which has nothing to do with rematerialization; the ratio to "never reached" leaves it out.
+"""
+
+
+def markdown(results: Results, verdicts: list[Verdict]) -> str:
+    device = results.machine["device"]
+    method = _METHOD.format(
+        **results.machine,
+        stock_torch=results.stock_torch,
+        rounds=results.rounds,
+        meter=_METERS[device],
+    )
+    sections = [
+        method + (_CPU_CAVEATS if device == "cpu" else ""),
+        _targets(verdicts),
+        *map(_race, results.races),
+        _small_operator(results),
+        _growth(results),
+    ]
+    return "\n".join(filter(None, sections))
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _spread(value: Spread) -> str:
+    quartiles = f" ({value.low:.2f}-{value.high:.2f})" if value.low != value.high else ""
+    return f"{value.median:.2f}{quartiles}"
+
+
+def _mib(size: int | None) -> str:
+    return "" if size is None else f"{size / 2**20:,.0f}"
+
+
+def _targets(verdicts: list[Verdict]) -> str:
+    rows = [
+        [
+            verdict.target,
+            verdict.subject,
+            f"{verdict.limit:.2f}",
+            _spread(verdict.measured) if verdict.measured else "failed",
+            ("met" if verdict.met else "**missed**") + ", within noise" * verdict.within_noise,
+        ]
+        for verdict in verdicts
+    ]
+    header = ["Target", "On", "Ratio at most", "Measured", "Verdict"]
+    return "## Targets\n\n" + _table(header, rows) if rows else ""
+
+
+def _race(race: Race) -> str:
+    model = MODELS[race.name]
+    sizes = ", ".join(f"{name} {value}" for name, value in race.sizes.items())
+    header = [
+        *("Contender", "Budget, MiB", "Peak, MiB", "Share", "Kept, MiB", "Seconds"),
+        *("Time / stock", "Time / other", "Replayed", "Gradients as stock's"),
+    ]
+    notes = [
+        f"{entry.contender.title} failed: {entry.error.splitlines()[0]}"
+        for entry in race.entries
+        if entry.error
+    ]
+    if not model.traceable:
+        notes.append("torch.compile is left out: each batch has another graph.")
+    elif not race.find(Kind.COMPILED, 1.0):
+        notes.append("torch.compile was not run; `--long` includes it.")
+    return (
+        f"## {model.title}\n\n{sizes.capitalize()}. A stock step allocates "
+        f"{_mib(race.stock.tensor_bytes)} MiB, of which {_mib(race.stock.gradient_bytes)} MiB are "
+        f"gradients.\n\n{_table(header, (_entry(race, entry) for entry in race.finishers))}"
+        + "".join(f"\n{note}\n" for note in notes)
+    )
+
+
+def _entry(race: Race, entry: Entry) -> list[str]:
+    return [
+        entry.contender.title,
+        _mib(entry.budget_bytes),
+        _mib(entry.peak_bytes),
+        f"{race.share_of(entry.peak_bytes):.0%}",
+        _mib(entry.retained_bytes),
+        f"{statistics.median(entry.seconds):.3f}",
+        _spread(entry.time_against(race.stock)),
+        _against_own_baseline(race, entry),
+        f"{statistics.median(entry.replayed_shares):.0%}" if entry.replayed_shares else "",
+        "yes" if entry.gradient_digest == race.stock.gradient_digest else "no",
+    ]
+
+
+def _against_own_baseline(race: Race, entry: Entry) -> str:
+    """What saving memory costs, apart from whatever else the same tool gains or loses."""
+    if entry.contender.kind is Kind.COMPILED:
+        baseline, title = race.find(Kind.COMPILED, 1.0), "compiled stock"
+    elif entry.budget_bytes:
+        baseline, title = race.find(Kind.UNREACHED), "never reached"
+    else:
+        return ""
+    if baseline is None or baseline is entry or baseline.error:
+        return ""
+    return f"{_spread(entry.time_against(baseline))} of {title}"
+
+
+def _small_operator(results: Results) -> str:
+    if not (times := results.small_operator_seconds):
+        return ""
+    titles = {"stock": "Stock", "unused": "Wheel installed, DTR unused", "budget": "In a budget"}
+    rows = [
+        [
+            title,
+            f"{statistics.median(times[name]) * 1e6:.2f}",
+            _spread(Spread.of_ratios(times[name], times["stock"])),
+        ]
+        for name, title in titles.items()
+    ]
+    header = ["`x + x`", "Microseconds", "Time / stock"]
+    return "## One operator on 8 floats\n\n" + _table(header, rows)
+
+
+def _growth(results: Results) -> str:
+    if not results.growth:
+        return ""
+    rows = [
+        [chain.title, f"{length:,}", f"{statistics.median(seconds):.3f}", f"{overhead / 2**20:.1f}"]
+        for chain in results.growth
+        for length, seconds, overhead in zip(
+            chain.lengths, chain.seconds, chain.overhead_bytes, strict=True
+        )
+    ]
+    return (
+        "## Ten times the operators\n\nForward and backward through a chain of `sin` on 1 KiB "
+        "tensors. Bookkeeping is the peak resident memory that is not tensor data, autograd's own "
+        "graph included.\n\n" + _table(["Contender", "Links", "Seconds", "Bookkeeping, MiB"], rows)
+    )

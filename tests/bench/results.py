@@ -1,0 +1,114 @@
+"""The figures of one run. As JSON they are these classes' fields, under a format version."""
+
+import dataclasses
+import json
+import statistics
+from dataclasses import dataclass, field
+
+from bench.plan import Contender, Kind
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The median of some measurements, and their quartiles."""
+
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Spread":
+        low, median, high = statistics.quantiles(values, method="inclusive")
+        return cls(median, low, high)
+
+    @classmethod
+    def of_ratios(cls, times: list[float], reference: list[float]) -> "Spread":
+        """Each round is compared with itself, which cancels the machine's slow drift."""
+        return cls.of([ours / theirs for ours, theirs in zip(times, reference, strict=True)])
+
+
+@dataclass
+class Entry:
+    """One contender on one model. Bytes are those that a step adds, gradients included.
+
+    `peak_bytes` is measured from outside. `tensor_bytes` is the peak of torch's allocator, taken
+    for the contenders from which budgets derive.
+    """
+
+    contender: Contender
+    budget_bytes: int | None = None
+    error: str | None = None
+    first_step_seconds: float = 0.0
+    peak_bytes: int = 0
+    tensor_bytes: int | None = None
+    retained_bytes: int = 0
+    gradient_bytes: int = 0
+    gradient_digest: str = ""
+    seconds: list[float] = field(default_factory=list)
+    replayed_shares: list[float] = field(default_factory=list)
+    replays: list[int] = field(default_factory=list)
+
+    def time_against(self, other: "Entry") -> Spread:
+        return Spread.of_ratios(self.seconds, other.seconds)
+
+
+@dataclass
+class Race:
+    """All contenders on one model. The first entry is stock."""
+
+    name: str
+    sizes: dict
+    entries: list[Entry] = field(default_factory=list)
+
+    @property
+    def stock(self) -> Entry:
+        return self.entries[0]
+
+    @property
+    def finishers(self) -> list[Entry]:
+        return [entry for entry in self.entries if not entry.error]
+
+    def find(self, kind: Kind, share: float | None = None) -> Entry | None:
+        entries = {(entry.contender.kind, entry.contender.share): entry for entry in self.entries}
+        return entries.get((kind, share))
+
+    def bytes_at(self, share: float) -> int:
+        """The gradients, plus this share of all else that a stock step allocates."""
+        gradients = self.stock.gradient_bytes
+        return gradients + int(share * (self.stock.tensor_bytes - gradients))
+
+    def share_of(self, size: int) -> float:
+        """The inverse of `bytes_at`."""
+        gradients = self.stock.gradient_bytes
+        return (size - gradients) / (self.stock.tensor_bytes - gradients)
+
+
+@dataclass
+class Growth:
+    """A chain of operators and one ten times as long. Each list has the short one first."""
+
+    title: str
+    managed: bool
+    lengths: list[int]
+    overhead_bytes: list[int]
+    seconds: list[list[float]]
+
+
+@dataclass
+class Results:
+    machine: dict
+    stock_torch: str
+    rounds: int
+    races: list[Race] = field(default_factory=list)
+    small_operator_seconds: dict[str, list[float]] = field(default_factory=dict)
+    growth: list[Growth] = field(default_factory=list)
+
+    def to_json(self, verdicts: list) -> str:
+        document = {
+            "format_version": FORMAT_VERSION,
+            **dataclasses.asdict(self),
+            "targets": [dataclasses.asdict(verdict) for verdict in verdicts],
+        }
+        return json.dumps(document, indent=1) + "\n"

@@ -1,0 +1,47 @@
+"""What people do today to save memory, applied to a model of the zoo."""
+
+import functools
+
+import torch
+from torch.utils import checkpoint
+
+from bench.plan import Contender, Kind
+from zoo import Workload
+
+_aten = torch.ops.aten
+# Selective checkpointing keeps the results of these, and recomputes the cheap operators between.
+_EXPENSIVE = [
+    _aten.mm.default,
+    _aten.addmm.default,
+    _aten.bmm.default,
+    _aten.convolution.default,
+    _aten._scaled_dot_product_flash_attention_for_cpu.default,
+    _aten._scaled_dot_product_flash_attention.default,
+    _aten._scaled_dot_product_efficient_attention.default,
+    _aten._scaled_dot_product_cudnn_attention.default,
+]
+
+
+def prepare(model: Workload, contender: Contender) -> None:
+    """Change the model as the contender asks. Stock and DTR leave it as it is."""
+    if contender.kind is Kind.CHECKPOINT:
+        _checkpoint_blocks(model)
+    elif contender.kind is Kind.SELECTIVE:
+        policy = functools.partial(checkpoint.create_selective_checkpoint_contexts, _EXPENSIVE)
+        _checkpoint_blocks(model, context_fn=policy)
+    elif contender.kind is Kind.COMPILED:
+        from torch._functorch import config
+
+        config.activation_memory_budget = contender.share
+        for module in model.blocks() if contender.per_block else [model]:
+            module.compile()
+
+
+def _checkpoint_blocks(model: Workload, **options) -> None:
+    for block in model.blocks():
+        block.forward = functools.partial(_checkpointed, block.forward, options)
+
+
+def _checkpointed(forward, options, *args, **kwargs):
+    function = functools.partial(forward, **kwargs)
+    return checkpoint.checkpoint(function, *args, use_reentrant=False, **options)

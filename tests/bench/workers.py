@@ -1,0 +1,85 @@
+"""Worker processes, as the directing process sees them. `bench.host` is the other end."""
+
+import contextlib
+import os
+import random
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+_QUIET_PROFILER = {"KINETO_LOG_LEVEL": "6"}
+
+
+class WorkerError(Exception):
+    """A worker raised an exception, or died."""
+
+
+class Worker:
+    """A process that holds one job of `bench.jobs`, and calls its methods on request."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def call(self, name: str, *arguments):
+        """The first call names the job's class, and later ones its methods."""
+        try:
+            self._connection.send((name, arguments))
+            result, failure = self._connection.recv()
+        except (EOFError, OSError) as error:
+            raise WorkerError("the worker process died; its own output says why") from error
+        if failure:
+            raise WorkerError(failure)
+        return result
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class Host:
+    """An interpreter that imports torch once, and forks a fresh worker for each job."""
+
+    def __init__(self, python: str, *, stock: bool, preload: list[str]) -> None:
+        self._channel, theirs = socket.socketpair()
+        paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        flavour = "stock" if stock else "fork"
+        with theirs:
+            self._process = subprocess.Popen(
+                [python, "-m", "bench.host", str(theirs.fileno()), flavour, *preload],
+                pass_fds=[theirs.fileno()],
+                env={**_QUIET_PROFILER, **os.environ, "PYTHONPATH": os.pathsep.join(paths)},
+            )
+
+    def start(self, job: str, *arguments) -> Worker:
+        """Fork a worker and make the named job in it."""
+        ours, theirs = socket.socketpair()
+        # If the host is gone, the call below says so.
+        with theirs, contextlib.suppress(ConnectionError):
+            socket.send_fds(self._channel, [b"."], [theirs.fileno()])
+        worker = Worker(Connection(ours.detach()))
+        worker.call(job, *arguments)
+        return worker
+
+    def close(self) -> None:
+        self._channel.close()
+        self._process.wait()
+
+
+@dataclass(frozen=True)
+class Lab:
+    """Where and how often to measure."""
+
+    stock: Host
+    fork: Host
+    device: str
+    rounds: int
+
+    def take_turns(self, names: Sequence[T]) -> Iterator[T]:
+        """Every name once in each round, in a new order, so that no drift favours one."""
+        order = random.Random(0)
+        for _ in range(self.rounds):
+            yield from order.sample(names, len(names))

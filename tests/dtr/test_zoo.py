@@ -1,0 +1,75 @@
+"""Every model of the zoo trains bit for bit under a real budget."""
+
+import contextlib
+
+import pytest
+import torch
+from support import assert_replayed, assert_same, random_state
+from torch.utils._pytree import tree_map_only
+from training import NEVER_REACHED, held_outside, repeatable
+
+import zoo
+
+STEPS = 2
+NEEDS = {
+    "resnet": "torchvision",
+    "densenet": "torchvision",
+    "gpt2": "transformers",
+    "reformer": "transformers",
+    "deep_markov": "pyro",
+}
+# The share of a step's memory, beyond weights and gradients, that the budget leaves it.
+SHARE = 0.5
+# Reversible layers keep one layer's activations at a time, so there is less to evict.
+SHARES = {"reformer": 0.75}
+
+
+def train(name, device, block):
+    """Return a copy of all that each step produced. `block(model)` is the context of a step."""
+    model = zoo.build(name, device)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+    steps = []
+    for _ in range(STEPS):
+        batch = model.next_batch()
+        optimizer.zero_grad()
+        with block(model):
+            loss = model.step(batch)
+        optimizer.step()
+        produced = {
+            "loss": loss,
+            "gradients": {key: p.grad for key, p in model.named_parameters()},
+            "weights and buffers": model.state_dict(),
+            "random state": random_state(),
+        }
+        steps.append(tree_map_only(torch.Tensor, lambda t: t.to("cpu", copy=True), produced))
+    return steps
+
+
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_trains_bit_for_bit(name, device):
+    if name in NEEDS:
+        pytest.importorskip(NEEDS[name])
+    limits = []
+
+    @contextlib.contextmanager
+    def unlimited(model):
+        floor = held_outside(device)
+        with torch.dtr.budget(NEVER_REACHED, device=device):
+            yield
+        floor += model.gradient_bytes()
+        assert torch.dtr.stats().evictions == 0
+        limits.append(floor + int(SHARES.get(name, SHARE) * (torch.dtr.stats().peak_bytes - floor)))
+
+    @contextlib.contextmanager
+    def limited(model):
+        limit = limits.pop(0)
+        with torch.dtr.budget(limit, device=device):
+            yield
+            assert_replayed()
+        assert torch.dtr.stats().peak_bytes <= limit
+
+    with repeatable(device):
+        expected = train(name, device, contextlib.nullcontext)
+        assert all(step["loss"].isfinite() for step in expected)
+        assert_same(train(name, device, unlimited), expected)
+        assert_same(train(name, device, limited), expected)
