@@ -1,0 +1,119 @@
+#pragma once
+
+#include <c10/core/Storage.h>
+#include <c10/core/Stream.h>
+#include <torch/csrc/dtr/core/Node.h>
+
+#include <optional>
+#include <utility>
+
+namespace torch::dtr {
+
+inline Pool poolOf(c10::Device device) {
+  return device.is_cuda() ? 1 + device.index() : 0;
+}
+
+// Who asked for a storage to be managed. It passes from inputs to results, the
+// later entry winning.
+enum class Owner : uint8_t {
+  // An ordinary tensor, watched because recorded calls have read it.
+  Nobody,
+  // Until the outermost block ends.
+  Block,
+  // Tensor.checkpoint(): for life.
+  User,
+};
+
+// What a storage keeps across writes.
+struct Traits {
+  Owner owner = Owner::Nobody;
+  // Never to be evicted, even if overwritten by a replayable call.
+  bool pinned = false;
+  // A parameter's gradient, or computed from one by an optimizer.
+  bool gradient = false;
+};
+
+// Note [Watching a storage]
+// ~~~~~~~~~~~~~~~~~~~~~~~~~
+// Tensors are left as they are; all state hangs on the storage, so views need
+// no bookkeeping. While a Buffer watches a storage it owns the memory, and the
+// storage holds a stand-in with the same address, which tells us three things:
+//
+// - That the storage died, through the stand-in's deleter.
+// - That code outside the dispatcher took a mutable pointer: the "tripwire",
+//   which is off while a kernel has the storage as an argument. From 2.13 it is
+//   a materializer and fires before the write. Older releases can only show
+//   afterwards, through copy-on-write, that it happened.
+// - Nothing, when evicted: then any access to the pointer throws.
+class Buffer final : public Value {
+ public:
+  // Memory that belongs to no storage.
+  Buffer(c10::DataPtr data, size_t bytes);
+  // Starts watching.
+  explicit Buffer(const c10::Storage& storage);
+
+  // False for memory that others can write without going through the storage.
+  static bool canWatch(c10::StorageImpl& storage);
+
+  // Null once the storage is dead or no longer watched.
+  c10::StorageImpl* storage() const {
+    return storage_;
+  }
+  c10::Device device() const {
+    return device_;
+  }
+  void* data() const {
+    return data_.get();
+  }
+
+  // Gives the memory back to the storage and stops watching. False, with
+  // nothing done, if another thread is destroying the storage.
+  bool unwatch();
+  c10::DataPtr takeBytes() {
+    return std::exchange(data_, {});
+  }
+  void setBytes(c10::DataPtr data);
+  void dropBytes() override;
+  void refresh() override;
+
+  // Switch the tripwire off and on again. They nest.
+  void beginAccess();
+  void endAccess();
+
+  Traits traits;
+  // Why it has no producer, for messages.
+  const char* kept_because = nullptr;
+  // The stream that it was computed on; none on the host.
+  std::optional<c10::Stream> stream;
+  // A raw write may have changed it before we could take a copy.
+  bool lost = false;
+
+ private:
+  static void onDeath(void* buffer);
+  bool retainStorage();
+  void install();
+  void uninstall();
+  void arm();
+  void disarm();
+  bool tripped() const;
+
+  c10::DataPtr data_;
+  const c10::Device device_;
+  c10::StorageImpl* storage_ = nullptr;
+  // Keeps `storage_` valid, though not alive.
+  std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> weak_storage_;
+  uint32_t accesses_ = 0;
+  bool armed_ = false;
+  // Before 2.13: the copy-on-write stand-in, while the tripwire is off.
+  c10::DataPtr spare_wire_;
+
+  friend struct Tripwire;
+};
+
+// Memory from the device's allocator, and so within the budget.
+c10::Allocator* allocatorFor(c10::Device device);
+c10::DataPtr allocateBytes(c10::Device device, size_t bytes);
+// The copy is aligned as the source is: BLAS results can depend on that.
+c10::DataPtr copyBytes(const void* source, c10::Device device, size_t bytes);
+
+} // namespace torch::dtr

@@ -1,0 +1,181 @@
+// Note [Where the kernel sits]
+// ~~~~~~~~~~~~~~~~~~~~~~~~~~~~
+// A graft cannot add a dispatch key, so we borrow BackendSelect. It is in the
+// key set of every call on every thread, so we see writes through any alias
+// with no mark on the tensor. It is below autograd, functorch and Python
+// subclasses, so backward is managed too and arguments are plain tensors. And
+// it is above the sparse backends. Upstream uses it only for factories.
+//
+// Changing the dispatch table races with calls on other threads, and takes
+// milliseconds. So each operator gets its kernel once, and from then on we only
+// flip the operator's "falls through BackendSelect" bit. With the bit set, a
+// call takes exactly the path that it takes in stock PyTorch.
+
+#include <torch/csrc/dtr/Interception.h>
+
+#include <torch/csrc/dtr/Kernels.h>
+#include <torch/csrc/dtr/Private.h>
+
+#include <atomic>
+#include <unordered_map>
+
+namespace torch::dtr {
+
+DTR_PRIVATE_FIELD(c10::OperatorHandle, operatorDef_)
+
+namespace {
+
+constexpr auto kKey = c10::DispatchKey::BackendSelect;
+
+// Composites that read lengths or indices through raw pointers before they call
+// any operator. They decompose above us, so we meet them at autograd's keys.
+constexpr std::pair<const char*, const char*> kLengthReaders[] = {
+    {"aten::ctc_loss", "Tensor"},
+    {"aten::tensor_split", "tensor_indices_or_sections"},
+};
+
+class AtenKernel final : public c10::OperatorKernel {
+ public:
+  explicit AtenKernel(const c10::OperatorHandle& handle) : op_(handle) {}
+
+  void operator()(
+      const c10::OperatorHandle& /*handle*/,
+      c10::DispatchKeySet keys,
+      Stack* stack) {
+    runAten(op_, keys, *stack);
+  }
+
+ private:
+  const Operator op_;
+};
+
+class Interceptor {
+ public:
+  static Interceptor& instance() {
+    static auto* interceptor = new Interceptor();
+    return *interceptor;
+  }
+
+  void set(bool intercepting) {
+    intercepting_ = intercepting;
+    catchUp();
+    for (const auto& [name, handle] : handles_) {
+      setFallsThrough(handle, !intercepting);
+    }
+  }
+
+  void catchUp() {
+    if (!intercepting_ || !stale_) {
+      return;
+    }
+    stale_ = false;
+    for (const c10::OperatorName& name : dispatcher().getAllOpNames()) {
+      const auto handle = dispatcher().findSchema(name);
+      if (handle && handles_.count(name) == 0 &&
+          Operator::needsKernel(*handle)) {
+        intercept(*handle, kernelFor(*handle));
+      }
+    }
+  }
+
+ private:
+  // It runs under the dispatcher's lock, and before the operator has kernels.
+  struct Listener final : c10::OpRegistrationListener {
+    explicit Listener(std::atomic<bool>& stale) : stale(stale) {}
+    void onOperatorRegistered(const c10::OperatorHandle& /*op*/) override {
+      stale = true;
+    }
+    void onOperatorDeregistered(const c10::OperatorHandle& /*op*/) override {}
+
+    std::atomic<bool>& stale;
+  };
+
+  Interceptor() {
+    registrations_.push_back(
+        dispatcher().addRegistrationListener(
+            std::make_unique<Listener>(stale_)));
+    intercept(
+        dispatcher().findSchemaOrThrow("aten::detach", ""),
+        boxed<&runDetach>());
+    intercept(
+        dispatcher().findSchemaOrThrow("aten::record_stream", ""),
+        boxed<&runAsynchronous>());
+    intercept(
+        dispatcher().findSchemaOrThrow("aten::_lazy_clone", ""),
+        boxed<&runAsynchronous>());
+    for (const auto& [name, overload] : kLengthReaders) {
+      const auto handle = dispatcher().findSchemaOrThrow(name, overload);
+      // Ours is the one that a call in inference mode comes to.
+      intercept(handle, boxed<&runLengthReader>());
+      for (const auto key :
+           {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
+        registerKernel(handle, key, boxed<&runLengthReader>());
+      }
+    }
+  }
+
+  static c10::Dispatcher& dispatcher() {
+    return c10::Dispatcher::singleton();
+  }
+
+  template <c10::KernelFunction::BoxedKernelFunction_withDispatchKeys* kernel>
+  static c10::KernelFunction boxed() {
+    return c10::KernelFunction::makeFromBoxedFunction<kernel>();
+  }
+
+  static c10::KernelFunction kernelFor(const c10::OperatorHandle& handle) {
+    if (Operator::isAten(handle)) {
+      return c10::KernelFunction::makeFromBoxedFunctor(
+          std::make_unique<AtenKernel>(handle));
+    }
+    const std::string& name = handle.operator_name().name;
+    const bool collective = name.find("c10d") < name.find("::") ||
+        handle.operator_name().getNamespace() == "symm_mem";
+    return collective ? boxed<&runAsynchronous>() : boxed<&runForeign>();
+  }
+
+  static void setFallsThrough(c10::OperatorHandle handle, bool falls_through) {
+    const_cast<c10::DispatchKeyExtractor&>(
+        private_operatorDef_(handle)->op.dispatchKeyExtractor())
+        .setOperatorHasFallthroughForKey(kKey, falls_through);
+  }
+
+  void intercept(
+      const c10::OperatorHandle& handle,
+      c10::KernelFunction kernel) {
+    registerKernel(handle, kKey, std::move(kernel));
+    handles_.emplace(handle.operator_name(), handle);
+  }
+
+  void registerKernel(
+      const c10::OperatorHandle& handle,
+      c10::DispatchKey key,
+      c10::KernelFunction kernel) {
+    registrations_.push_back(
+        dispatcher().registerImpl(
+            handle.operator_name(),
+            key,
+            std::move(kernel),
+            std::nullopt,
+            nullptr,
+            "registered by torch.dtr"));
+  }
+
+  bool intercepting_ = false;
+  std::atomic<bool> stale_{true};
+  // A registration keeps its handle valid, even if the schema is removed.
+  std::unordered_map<c10::OperatorName, c10::OperatorHandle> handles_;
+  std::vector<c10::RegistrationHandleRAII> registrations_;
+};
+
+} // namespace
+
+void setIntercepting(bool intercepting) {
+  Interceptor::instance().set(intercepting);
+}
+
+void interceptNewOperators() {
+  Interceptor::instance().catchUp();
+}
+
+} // namespace torch::dtr

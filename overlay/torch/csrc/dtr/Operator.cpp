@@ -1,0 +1,233 @@
+#include <torch/csrc/dtr/Operator.h>
+
+#include <ATen/Context.h>
+#include <c10/core/AutogradState.h>
+
+#include <algorithm>
+#include <string_view>
+
+namespace torch::dtr {
+namespace {
+
+using Names = std::initializer_list<std::string_view>;
+
+// A name that ends in '*' is a prefix.
+bool matches(std::string_view name, Names patterns) {
+  return std::any_of(patterns.begin(), patterns.end(), [&](auto pattern) {
+    if (pattern.back() != '*') {
+      return name == pattern;
+    }
+    pattern.remove_suffix(1);
+    return name.substr(0, pattern.size()) == pattern;
+  });
+}
+
+std::string baseName(const c10::OperatorHandle& handle) {
+  const std::string& name = handle.operator_name().name;
+  return name.substr(name.find("::") + 2);
+}
+
+// Views whose schema does not say so.
+const Names kHiddenViews = {"_unsafe_view", "unsafe_split*"};
+// Views, by schema or tag, that may reallocate or that capture their arguments.
+const Names kNotOnlyViews = {"resize_*", "set_", "_nested_view_*"};
+
+const Names kFills = {
+    "bernoulli_",
+    "cauchy_",
+    "copy_",
+    "exponential_",
+    "fill_",
+    "geometric_",
+    "log_normal_",
+    "normal_",
+    "random_",
+    "uniform_",
+    "zero_"};
+
+const Names kUninitialized =
+    {"empty*", "new_empty*", "resize*", "_resize_output*", "set", "set_"};
+const Names kOptimizerSteps = {
+    "_foreach_*",
+    "_fused_ada*",
+    "_fused_sgd*",
+    "_amp_*"};
+// They keep state in arguments that the schema shows as read-only.
+const Names kFusedRnns = {"_cudnn_rnn*", "miopen_rnn*"};
+const Names kFusedRnnState = {"dropout_state", "reserve", "weight_arr"};
+
+// Batch norms that leave the running statistics alone.
+const Names kBatchNormReaders = {
+    "_batch_norm_no_update",
+    "_batch_norm_with_update_functional",
+    "_native_batch_norm_legit_functional",
+    "_native_batch_norm_legit_no_training"};
+
+// On CUDA these may give another answer the second time, which would not agree
+// with what was computed from the first: ties, duplicates and atomic additions
+// in a forward pass. See torch.use_deterministic_algorithms.
+const Names kRacesOnCuda = {
+    "_ctc_loss",
+    "_cudnn_ctc_loss",
+    "_index_put_impl*",
+    "_unsafe_index_put",
+    "bincount",
+    "cumsum*",
+    "histc",
+    "index_add*",
+    "index_copy*",
+    "index_put*",
+    "index_reduce*",
+    "kthvalue",
+    "max_unpool*",
+    "median",
+    "nanmedian",
+    "put*",
+    "scatter*"};
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+bool isWritten(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
+bool holdsTensors(const c10::Type& type) {
+  const auto parts = type.containedTypes();
+  return type.kind() == c10::TypeKind::TensorType ||
+      std::any_of(parts.begin(), parts.end(), [](const auto& part) {
+           return holdsTensors(*part);
+         });
+}
+
+bool isView(const c10::OperatorHandle& handle) {
+  const std::string name = baseName(handle);
+  const c10::FunctionSchema& schema = handle.schema();
+  const auto& results = schema.returns();
+  const bool declared = handle.hasTag(at::Tag::inplace_view) ||
+      (!results.empty() && results[0].alias_info() != nullptr &&
+       !results[0].alias_info()->isWrite());
+  return (declared && !matches(name, kNotOnlyViews)) ||
+      (matches(name, kHiddenViews) && !schema.is_mutable());
+}
+
+} // namespace
+
+bool Operator::isAten(const c10::OperatorHandle& handle) {
+  return handle.operator_name().getNamespace() == "aten";
+}
+
+bool Operator::needsKernel(const c10::OperatorHandle& handle) {
+  using c10::DispatchKey;
+  const auto has = [&](DispatchKey key) {
+    return handle.hasKernelForDispatchKey(key);
+  };
+  const auto& arguments = handle.schema().arguments();
+  const bool takes_tensors =
+      std::any_of(arguments.begin(), arguments.end(), [](const auto& argument) {
+        return holdsTensors(*argument.type());
+      });
+  const bool composite = has(DispatchKey::CompositeImplicitAutograd) &&
+      !has(DispatchKey::CPU) && !has(DispatchKey::CUDA);
+  // An operator with a BackendSelect kernel of its own is a factory, and
+  // reaches us as the fill that follows its allocation.
+  if (!takes_tensors || has(DispatchKey::BackendSelect)) {
+    return false;
+  }
+  return !composite && !(isAten(handle) && isView(handle));
+}
+
+Operator::Operator(const c10::OperatorHandle& handle)
+    : handle(handle),
+      name(c10::toString(handle.operator_name())),
+      argument_count(handle.schema().arguments().size()),
+      result_count(handle.schema().returns().size()) {
+  const std::string base = baseName(handle);
+  const c10::FunctionSchema& schema = handle.schema();
+  const bool fused_rnn = matches(base, kFusedRnns);
+  const bool updates_statistics = contains(base, "batch_norm") &&
+      !contains(base, "backward") && !matches(base, kBatchNormReaders);
+
+  for (const c10::Argument& argument : schema.arguments()) {
+    Role role = Role::Read;
+    if (updates_statistics && matches(argument.name(), {"running_*"})) {
+      role = Role::Scratch;
+    } else if (argument.is_out() || (roles_.empty() && matches(base, kFills))) {
+      role = Role::Overwrite;
+    } else if (
+        isWritten(argument) ||
+        (fused_rnn && matches(argument.name(), kFusedRnnState))) {
+      role = Role::Update;
+    }
+    roles_.push_back(role);
+  }
+  if (updates_statistics) {
+    training_argument_ = schema.argumentIndexWithName("training");
+  }
+
+  if (matches(base, kUninitialized)) {
+    why_kept_ = "it leaves memory uninitialized";
+  } else if (matches(base, kOptimizerSteps) && schema.is_mutable()) {
+    why_kept_ = "it updates many tensors at once";
+  } else if (fused_rnn) {
+    why_kept_ = "cuDNN's recurrent layers keep hidden state";
+  } else if (handle.hasTag(at::Tag::nondeterministic_bitwise)) {
+    why_kept_ = "it is not deterministic";
+  }
+  random = handle.hasTag(at::Tag::nondeterministic_seeded);
+  generator_argument = schema.argumentIndexWithName("generator");
+  keeps_integers = base == "_pack_padded_sequence";
+  races_on_cuda_ = matches(base, kRacesOnCuda);
+  arithmetic_ = arithmeticOf(base);
+  convolution = arithmetic_ == Arithmetic::Convolution;
+}
+
+Operator::Arithmetic Operator::arithmeticOf(const std::string& name) {
+  if (matches(
+          name,
+          {"mm",
+           "bmm",
+           "addmm*",
+           "addbmm*",
+           "baddbmm*",
+           "_addmm_*",
+           "_int_mm"})) {
+    return Arithmetic::Product;
+  }
+  if (contains(name, "convolution")) {
+    return Arithmetic::Convolution;
+  }
+  if (matches(name, {"_scaled_dot_product_*"})) {
+    return Arithmetic::Attention;
+  }
+  return matches(name, {"mkldnn_rnn_layer*"}) ? Arithmetic::Rnn
+                                              : Arithmetic::None;
+}
+
+Role Operator::roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments)
+    const {
+  const Role role = roles_[argument];
+  const bool evaluating = role == Role::Scratch && training_argument_ &&
+      !arguments[*training_argument_].toBool();
+  return evaluating ? Role::Read : role;
+}
+
+const char* Operator::whyKept(c10::Device device) const {
+  if (why_kept_ != nullptr || !device.is_cuda()) {
+    return why_kept_;
+  }
+  const at::Context& context = at::globalContext();
+  if (races_on_cuda_ &&
+      (!context.deterministicAlgorithms() ||
+       context.deterministicAlgorithmsWarnOnly())) {
+    return "it is not deterministic on CUDA";
+  }
+  if (convolution && context.benchmarkCuDNN() &&
+      c10::AutogradState::get_tls_state().get_multithreading_enabled()) {
+    return "cudnn.benchmark may choose another algorithm on autograd's thread";
+  }
+  return nullptr;
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <string>
+#include <vector>
+
+namespace torch::dtr {
+
+// What a call does to the memory of one argument.
+enum class Role : uint8_t {
+  Read,
+  // Writes, and the result depends on what was there.
+  Update,
+  // Writes every element without reading any.
+  Overwrite,
+  // Writes, but no result depends on it: running statistics in training. A
+  // replay gets a throwaway in its place, so they advance only once.
+  Scratch,
+};
+
+// What we know of an ATen operator: mostly what its schema and tags say, and
+// in Operator.cpp a few lists of what they leave out.
+struct Operator {
+  explicit Operator(const c10::OperatorHandle& handle);
+
+  static bool isAten(const c10::OperatorHandle& handle);
+  // Whether calls must come to us, as opposed to views, which touch no memory,
+  // and composites, whose parts do.
+  static bool needsKernel(const c10::OperatorHandle& handle);
+
+  Role roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments) const;
+  // Null if a call on this device can be replayed.
+  const char* whyKept(c10::Device device) const;
+  // The time of a call in seconds, from the sizes of its arguments.
+  double modelCost(
+      c10::ArrayRef<c10::IValue> arguments,
+      c10::ArrayRef<c10::IValue> results,
+      c10::Device device) const;
+
+  const c10::OperatorHandle handle;
+  // As in "aten::add.Tensor".
+  std::string name;
+  size_t argument_count;
+  size_t result_count;
+  bool random = false;
+  std::optional<int> generator_argument;
+  // Its integer results are lengths that upstream reads through raw pointers.
+  bool keeps_integers = false;
+  // cuDNN may choose its algorithm by timing.
+  bool convolution = false;
+
+ private:
+  enum class Arithmetic : uint8_t {
+    None,
+    Product,
+    Convolution,
+    Attention,
+    Rnn
+  };
+
+  static Arithmetic arithmeticOf(const std::string& base_name);
+
+  std::vector<Role> roles_;
+  // The argument that says whether running statistics are written, if any.
+  std::optional<int> training_argument_;
+  const char* why_kept_ = nullptr;
+  bool races_on_cuda_ = false;
+  Arithmetic arithmetic_ = Arithmetic::None;
+};
+
+// Visits the tensors in a value, undefined ones too, in a fixed order.
+template <class Visit>
+void forEachTensor(const c10::IValue& value, const Visit& visit) {
+  if (value.isTensor()) {
+    visit(value.toTensor());
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) {
+      forEachTensor(item, visit);
+    }
+  }
+}
+
+} // namespace torch::dtr

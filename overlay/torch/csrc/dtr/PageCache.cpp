@@ -1,0 +1,92 @@
+#include <torch/csrc/dtr/PageCache.h>
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace torch::dtr {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+
+size_t wholePages(size_t bytes) {
+  static const size_t page = sysconf(_SC_PAGESIZE);
+  return (bytes + page - 1) / page * page;
+}
+
+} // namespace
+
+void* PageCache::allocate(size_t bytes, size_t keep) {
+  bytes = wholePages(bytes);
+  if (auto fit = by_size_.lower_bound({bytes, nullptr});
+      fit != by_size_.end()) {
+    const auto [size, start] = *fit;
+    erase(start, size);
+    insert(start + bytes, size - bytes);
+    trim(keep);
+    return start;
+  }
+  trim(keep);
+  void* start = mmap(
+      nullptr,
+      bytes,
+      PROT_READ | PROT_WRITE,
+      MAP_PRIVATE | MAP_ANONYMOUS,
+      /*fd=*/-1,
+      /*offset=*/0);
+  if (start == MAP_FAILED) {
+    return nullptr;
+  }
+  if (bytes >= kHugePage) {
+    // Replays take fresh memory all the time, and faults would dominate.
+    madvise(start, bytes, MADV_HUGEPAGE);
+  }
+  return start;
+}
+
+void PageCache::free(void* address, size_t bytes) {
+  char* start = static_cast<char*>(address);
+  size_t size = wholePages(bytes);
+  if (auto next = by_address_.find(start + size); next != by_address_.end()) {
+    size += next->second;
+    erase(next->first, next->second);
+  }
+  if (auto after = by_address_.lower_bound(start);
+      after != by_address_.begin()) {
+    const auto [previous, previous_size] = *std::prev(after);
+    if (previous + previous_size == start) {
+      erase(previous, previous_size);
+      start = previous;
+      size += previous_size;
+    }
+  }
+  insert(start, size);
+}
+
+void PageCache::trim(size_t keep) {
+  while (cached_ > keep) {
+    // The smallest ranges are the least likely to fit a request.
+    const auto [size, start] = *by_size_.begin();
+    const size_t cut = std::min(size, wholePages(cached_ - keep));
+    erase(start, size);
+    insert(start, size - cut);
+    munmap(start + size - cut, cut);
+  }
+}
+
+void PageCache::insert(char* start, size_t size) {
+  if (size > 0) {
+    by_address_.emplace(start, size);
+    by_size_.emplace(size, start);
+    cached_ += size;
+  }
+}
+
+void PageCache::erase(char* start, size_t size) {
+  by_address_.erase(start);
+  by_size_.erase({size, start});
+  cached_ -= size;
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <set>
+#include <utility>
+
+namespace torch::dtr {
+
+// Whole pages from the kernel, and freed ones kept for reuse. malloc would keep
+// an unbounded amount of what we evict, and the budget would be ours alone and
+// not the process's. Not thread-safe.
+class PageCache {
+ public:
+  // Leaves at most `keep` bytes cached. Null if the kernel refuses.
+  void* allocate(size_t bytes, size_t keep);
+  void free(void* address, size_t bytes);
+  // Returns pages to the kernel until at most `keep` bytes are cached.
+  void trim(size_t keep);
+
+ private:
+  void insert(char* start, size_t size);
+  void erase(char* start, size_t size);
+
+  std::map<char*, size_t> by_address_;
+  std::set<std::pair<size_t, char*>> by_size_;
+  size_t cached_ = 0;
+};
+
+} // namespace torch::dtr

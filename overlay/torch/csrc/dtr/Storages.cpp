@@ -1,0 +1,225 @@
+#include <torch/csrc/dtr/Storages.h>
+
+#include <torch/csrc/dtr/Lock.h>
+#include <torch/csrc/dtr/Runtime.h>
+
+#include <algorithm>
+
+namespace torch::dtr {
+
+Buffer* Storages::find(c10::StorageImpl* storage) {
+  const auto it = buffers_.find(storage);
+  if (it == buffers_.end()) {
+    return nullptr;
+  }
+  // Locking refreshes it, which may show that it has been handed out.
+  Buffer* buffer = it->second;
+  graph_.lock(*buffer);
+  const bool watching = buffer->storage() != nullptr;
+  graph_.unlock(*buffer);
+  return watching ? buffer : nullptr;
+}
+
+Owner Storages::ownerOf(c10::StorageImpl* storage) {
+  const auto buffer = buffers_.find(storage);
+  if (buffer != buffers_.end()) {
+    return buffer->second->traits.owner;
+  }
+  const auto it = marks_.find(storage);
+  return it == marks_.end() ? Owner::Nobody : it->second.owner;
+}
+
+Exposure Storages::exposureOf(c10::StorageImpl* storage) const {
+  const auto it = marks_.find(storage);
+  return it == marks_.end() ? Exposure::None : it->second.exposure;
+}
+
+Buffer& Storages::watch(const c10::Storage& storage, Traits traits) {
+  auto& buffer =
+      static_cast<Buffer&>(graph_.add(std::make_unique<Buffer>(storage)));
+  buffers_[buffer.storage()] = &buffer;
+  setOwner(buffer, traits.owner);
+  buffer.traits = traits;
+  return buffer;
+}
+
+void Storages::adopt(const c10::Storage& storage) {
+  if (storage.nbytes() == 0) {
+    return mark(storage.unsafeGetStorageImpl(), Exposure::None, Owner::User);
+  }
+  watch(storage, {Owner::User, /*pinned=*/true}).kept_because =
+      "it was made by checkpoint()";
+}
+
+void Storages::detach(Buffer& buffer) {
+  c10::StorageImpl* storage = buffer.storage();
+  c10::DataPtr copy;
+  if (buffer.producer == nullptr && buffer.uses != nullptr && !buffer.lost) {
+    // The storage keeps its address, which others may know.
+    copy = copyBytes(buffer.data(), buffer.device(), buffer.bytes);
+  }
+  if (!buffer.unwatch()) {
+    return;
+  }
+  if (copy) {
+    buffer.setBytes(std::move(copy));
+  } else if (!buffer.lost) {
+    graph_.surrender(buffer);
+  }
+  forget(storage, buffer);
+}
+
+Buffer* Storages::pin(c10::StorageImpl* storage, const char* reason) {
+  Hold hold;
+  Buffer* buffer = hold.add(storage);
+  if (buffer != nullptr) {
+    hold.restore();
+    graph_.seal(*buffer);
+    buffer->traits.pinned = true;
+    buffer->kept_because = reason;
+  }
+  claimRecent(storage->_mutable_data_ptr_no_checks().get());
+  return buffer;
+}
+
+void Storages::handOut(c10::StorageImpl* storage, Exposure exposure) {
+  Hold hold;
+  Buffer* buffer = hold.add(storage);
+  const Owner owner = ownerOf(storage);
+  if (buffer != nullptr) {
+    hold.restore();
+    runtime().dropHistoryIfHeavy(buffer);
+    detach(*buffer);
+  }
+  claimRecent(storage->_mutable_data_ptr_no_checks().get());
+  mark(storage, exposure, owner);
+}
+
+void Storages::handOutLate(Buffer& buffer) {
+  mark(buffer.storage(), Exposure::Pointer, buffer.traits.owner);
+  detach(buffer);
+}
+
+void Storages::forget(c10::StorageImpl* storage, Buffer& buffer) {
+  buffers_.erase(storage);
+  setOwner(buffer, Owner::Nobody);
+  graph_.release(buffer);
+}
+
+void Storages::transfer(Owner from, Owner to) {
+  for (auto& [storage, buffer] : buffers_) {
+    if (buffer->traits.owner == from) {
+      // What could not be restored has to stay in our care.
+      setOwner(*buffer, buffer->producer != nullptr ? Owner::User : to);
+    }
+  }
+  for (auto& [storage, mark] : marks_) {
+    if (mark.owner == from) {
+      mark.owner = to;
+    }
+  }
+}
+
+void Storages::prune() {
+  std::vector<c10::StorageImpl*> unread;
+  for (const auto& [storage, buffer] : buffers_) {
+    if (buffer->traits.owner == Owner::Nobody && buffer->uses == nullptr) {
+      unread.push_back(storage);
+    }
+  }
+  for (c10::StorageImpl* storage : unread) {
+    if (Buffer* buffer = find(storage)) {
+      detach(*buffer);
+    }
+  }
+}
+
+void Storages::expirePointers() {
+  for (auto& [storage, mark] : marks_) {
+    if (mark.exposure == Exposure::Pointer) {
+      mark.exposure = Exposure::None;
+    }
+  }
+}
+
+std::vector<Buffer*> Storages::buffers() const {
+  std::vector<Buffer*> result;
+  for (const auto& [storage, buffer] : buffers_) {
+    result.push_back(buffer);
+  }
+  return result;
+}
+
+void Storages::noteAllocation(const void* address) {
+  // The allocator may hand out an address that is still listed.
+  claimRecent(address);
+  recent_[next_recent_++ % recent_.size()] = address;
+}
+
+bool Storages::claimRecent(const void* address) {
+  const auto it = std::find(recent_.begin(), recent_.end(), address);
+  if (address == nullptr || it == recent_.end()) {
+    return false;
+  }
+  *it = nullptr;
+  return true;
+}
+
+void Storages::mark(c10::StorageImpl* storage, Exposure exposure, Owner owner) {
+  if (exposure == Exposure::None && owner == Owner::Nobody) {
+    return;
+  }
+  if (marks_.size() >= sweep_at_) {
+    for (auto it = marks_.begin(); it != marks_.end();) {
+      it = it->second.storage.expired() ? marks_.erase(it) : ++it;
+    }
+    sweep_at_ = 2 * marks_.size() + 64;
+  }
+  // The weak reference keeps the address from naming another storage.
+  using Weak = c10::weak_intrusive_ptr<c10::StorageImpl>;
+  Mark& mark =
+      marks_.emplace(storage, Mark{Weak::reclaim_copy(storage)}).first->second;
+  mark.exposure = std::max(mark.exposure, exposure);
+  mark.owner = owner;
+}
+
+void Storages::setOwner(Buffer& buffer, Owner owner) {
+  managed_count_ +=
+      (owner != Owner::Nobody) - (buffer.traits.owner != Owner::Nobody);
+  buffer.traits.owner = owner;
+}
+
+Hold::~Hold() {
+  if (buffers_.empty()) {
+    return;
+  }
+  Lock lock;
+  for (Buffer* buffer : buffers_) {
+    buffer->endAccess();
+    runtime().graph.unlock(*buffer);
+  }
+}
+
+Buffer* Hold::add(c10::StorageImpl* storage) {
+  Buffer* buffer = runtime().storages.find(storage);
+  if (buffer != nullptr) {
+    buffers_.push_back(buffer);
+    runtime().graph.lock(*buffer);
+    buffer->beginAccess();
+  }
+  return buffer;
+}
+
+void Hold::restore() {
+  std::vector<Value*> missing;
+  for (Buffer* buffer : buffers_) {
+    if (buffer->live && !buffer->resident) {
+      missing.push_back(buffer);
+    }
+  }
+  if (!missing.empty()) {
+    runtime().restore(missing);
+  }
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <c10/util/SmallVector.h>
+#include <c10/util/flat_hash_map.h>
+#include <torch/csrc/dtr/Buffer.h>
+#include <torch/csrc/dtr/core/Graph.h>
+
+#include <array>
+
+namespace torch::dtr {
+
+// How long others may write to memory that was handed out.
+enum class Exposure : uint8_t {
+  // Only before its next use as an argument.
+  None,
+  // Through a raw pointer: until the runtime goes idle.
+  Pointer,
+  // Through a NumPy or DLPack alias: for as long as the storage lives.
+  Shared,
+};
+
+// Which storages are watched, by which buffer, and which have been handed out.
+// Every method needs the runtime's lock.
+class Storages {
+ public:
+  explicit Storages(Graph& graph) : graph_(graph) {}
+
+  Buffer* find(c10::StorageImpl* storage);
+  Owner ownerOf(c10::StorageImpl* storage);
+  Exposure exposureOf(c10::StorageImpl* storage) const;
+
+  Buffer& watch(const c10::Storage& storage, Traits traits);
+  // Makes a new, ordinary storage the user's.
+  void adopt(const c10::Storage& storage);
+  // Stops watching a resident buffer that is about to be written, and sees to
+  // it that recorded calls can still have its present value. May delete it.
+  void detach(Buffer& buffer);
+  // Restores a storage and keeps it for good. Null if it is not watched.
+  Buffer* pin(c10::StorageImpl* storage, const char* reason);
+  // Restores a storage, and leaves it to code that we cannot follow.
+  void handOut(c10::StorageImpl* storage, Exposure exposure);
+  // The same for a locked buffer whose pointer turns out to have been taken.
+  void handOutLate(Buffer& buffer);
+  // The buffer no longer watches the storage. May delete it.
+  void forget(c10::StorageImpl* storage, Buffer& buffer);
+
+  // Passes what one owner has, all of it kept, to another.
+  void transfer(Owner from, Owner to);
+  // Stops watching ordinary storages that no recorded call reads.
+  void prune();
+  void expirePointers();
+  size_t managedCount() const {
+    return managed_count_;
+  }
+  std::vector<Buffer*> buffers() const;
+
+  // Factories are an unseen `empty` followed by a fill. These tell such a
+  // storage from one that has been around, and to which pointers may exist.
+  void noteAllocation(const void* address);
+  bool claimRecent(const void* address);
+  void clearRecent() {
+    recent_ = {};
+  }
+
+ private:
+  struct Mark {
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    Exposure exposure = Exposure::None;
+    Owner owner = Owner::Nobody;
+  };
+
+  void mark(c10::StorageImpl* storage, Exposure exposure, Owner owner);
+  void setOwner(Buffer& buffer, Owner owner);
+
+  Graph& graph_;
+  ska::flat_hash_map<c10::StorageImpl*, Buffer*> buffers_;
+  size_t managed_count_ = 0;
+  ska::flat_hash_map<c10::StorageImpl*, Mark> marks_;
+  size_t sweep_at_ = 0;
+  std::array<const void*, 8> recent_{};
+  size_t next_recent_ = 0;
+};
+
+// Keeps buffers in memory, with their tripwires off, for a scope.
+class Hold {
+ public:
+  Hold() = default;
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+  ~Hold();
+
+  // These two need the runtime's lock. add() returns null if not watched.
+  Buffer* add(c10::StorageImpl* storage);
+  void restore();
+
+ private:
+  c10::SmallVector<Buffer*, 6> buffers_;
+};
+
+} // namespace torch::dtr

@@ -1,0 +1,120 @@
+#pragma once
+
+// The nodes of the history. Nothing under core/ knows of ATen, so that the
+// graph and the policy can be tested and tuned with made-up costs.
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace torch::dtr {
+
+struct Call;
+struct Value;
+
+// Memory with a budget of its own: 0 is the host, 1 + i is CUDA device i.
+using Pool = size_t;
+
+constexpr size_t kNoSlot = SIZE_MAX;
+
+// An input of a call, linked with the other uses of the same value.
+struct Use {
+  Call* call = nullptr;
+  Value* value = nullptr;
+  Use* previous = nullptr;
+  Use* next = nullptr;
+};
+
+// The contents of one storage between two writes. It has bytes, a call that
+// can make them again, or both. Only Graph changes these fields.
+struct Value {
+  Value(Pool pool, size_t bytes) : pool(pool), bytes(bytes) {}
+  Value(const Value&) = delete;
+  Value& operator=(const Value&) = delete;
+  virtual ~Value() = default;
+
+  virtual void dropBytes() = 0;
+  // Called, with the value locked, before its bytes are used or dropped: the
+  // chance to report what happened to it behind the graph's back.
+  virtual void refresh() {}
+
+  // Whether somebody has a use for the bytes.
+  bool needed() const {
+    return live || locks > 0 || planned_uses > 0;
+  }
+
+  const Pool pool;
+  const size_t bytes;
+  // Null for a value that is kept: it cannot be evicted.
+  Call* producer = nullptr;
+  Use* uses = nullptr;
+  // Whether the program can still reach it, as opposed to replays alone.
+  bool live = true;
+  bool resident = true;
+  bool queued = false;
+  // A locked value is never evicted; one with planned uses only at need.
+  uint32_t locks = 0;
+  uint32_t planned_uses = 0;
+  double last_used = 0;
+  size_t candidate_slot = kNoSlot;
+  size_t replayable_slot = kNoSlot;
+  bool orphan = false;
+};
+
+// One recorded operator call.
+struct Call {
+  Call() = default;
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  virtual ~Call() = default;
+
+  // Runs again, all inputs being resident, and gives bytes to each output for
+  // which isMissing() holds.
+  virtual void replay() = 0;
+
+  static bool isMissing(const Value* output) {
+    return output != nullptr && !output->resident && output->needed();
+  }
+
+  std::vector<Use> inputs;
+  // An entry turns null when its value is gone, or no longer replayable.
+  std::vector<Value*> outputs;
+  // In seconds, measured or modelled.
+  double cost = 0;
+  uint64_t order = 0;
+  // The last walk that came by.
+  uint64_t mark = 0;
+  // Outputs and pending replays that refer to it.
+  uint32_t owners = 0;
+};
+
+// A set of values with constant-time insertion, removal and sampling.
+template <size_t Value::* slot>
+class ValueSet {
+ public:
+  // Returns the change in size: -1, 0 or 1.
+  int assign(Value& value, bool member) {
+    if (member == (value.*slot != kNoSlot)) {
+      return 0;
+    }
+    if (member) {
+      value.*slot = values_.size();
+      values_.push_back(&value);
+      return 1;
+    }
+    values_.back()->*slot = value.*slot;
+    values_[value.*slot] = values_.back();
+    values_.pop_back();
+    value.*slot = kNoSlot;
+    return -1;
+  }
+
+  const std::vector<Value*>& values() const {
+    return values_;
+  }
+
+ private:
+  std::vector<Value*> values_;
+};
+
+} // namespace torch::dtr

@@ -1,0 +1,101 @@
+// Note [Choosing a victim]
+// ~~~~~~~~~~~~~~~~~~~~~~~~
+// The victim is the value with the lowest
+//
+//     cost / (bytes * staleness ^ kStalenessWeight)
+//
+// where cost is that of its own call, of the evicted ancestors that a replay
+// would have to run first, and of the evicted descendants that would from now
+// on have to run it first. Backward asks for values in the reverse order of
+// their making, so the stalest is needed last. But the peak lies between the
+// two passes whatever was evicted when, so staleness weighs less than cost.
+//
+// A search scores a fixed number of candidates: a random sample, and the
+// runners-up of the search before, through which good victims accumulate.
+
+#include <torch/csrc/dtr/core/Policy.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace torch::dtr {
+namespace {
+
+constexpr size_t kSampleSize = 48;
+constexpr size_t kRunnersUp = 8;
+constexpr double kStalenessWeight = 0.5;
+// A value that the running replay has a use for is the last resort.
+constexpr double kPlannedPenalty = 1e6;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+} // namespace
+
+Value* Policy::pickVictim(Pool pool) {
+  const std::vector<Value*>& candidates = graph_.candidates(pool);
+  previous_.swap(best_);
+  best_.clear();
+  if (candidates.size() > kSampleSize + kRunnersUp) {
+    // Slots, unlike pointers, cannot dangle: at worst one names another value.
+    for (const Scored& runner_up : previous_) {
+      consider(candidates, runner_up.slot % candidates.size());
+    }
+    for (size_t i = 0; i < kSampleSize; ++i) {
+      consider(candidates, random_() % candidates.size());
+    }
+  }
+  if (best_.empty()) {
+    for (size_t slot = 0; slot < candidates.size(); ++slot) {
+      consider(candidates, slot);
+    }
+  }
+  return best_.empty() ? nullptr : candidates[best_.front().slot];
+}
+
+void Policy::reset() {
+  random_.seed();
+  best_.clear();
+}
+
+// Exact up to `bound`; beyond it, only known to be beyond.
+double Policy::score(const Value& value, double bound) {
+  const double staleness =
+      graph_.now() - value.last_used + 1e-3 * value.producer->cost;
+  double gain = value.bytes * std::pow(staleness, kStalenessWeight);
+  if (value.planned_uses > 0) {
+    gain /= kPlannedPenalty;
+  }
+  const double cost_bound = bound * gain;
+  if (value.needed() && value.producer->cost > cost_bound) {
+    return kInfinity;
+  }
+  const double downstream = graph_.downstreamCost(value, cost_bound);
+  if (downstream == 0 && !value.needed()) {
+    return 0;
+  }
+  return (downstream + graph_.upstreamCost(value, cost_bound - downstream)) /
+      gain;
+}
+
+void Policy::consider(const std::vector<Value*>& candidates, size_t slot) {
+  const auto same_slot = [&](const Scored& other) {
+    return other.slot == slot;
+  };
+  if (candidates[slot]->locks > 0 ||
+      std::any_of(best_.begin(), best_.end(), same_slot)) {
+    return;
+  }
+  const double bound =
+      best_.size() < kRunnersUp ? kInfinity : best_.back().score;
+  const Scored scored{score(*candidates[slot], bound), slot};
+  const auto better = [](const Scored& a, const Scored& b) {
+    return a.score < b.score;
+  };
+  best_.insert(
+      std::upper_bound(best_.begin(), best_.end(), scored, better), scored);
+  if (best_.size() > kRunnersUp) {
+    best_.pop_back();
+  }
+}
+
+} // namespace torch::dtr

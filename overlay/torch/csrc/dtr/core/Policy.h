@@ -1,0 +1,36 @@
+#pragma once
+
+#include <torch/csrc/dtr/core/Graph.h>
+
+#include <random>
+
+namespace torch::dtr {
+
+// Chooses what to evict. See Note [Choosing a victim].
+class Policy {
+ public:
+  explicit Policy(Graph& graph) : graph_(graph) {}
+
+  // Null if nothing in the pool can be evicted.
+  Value* pickVictim(Pool pool);
+
+  // From here on, the same history gives the same choices.
+  void reset();
+
+ private:
+  struct Scored {
+    double score;
+    size_t slot;
+  };
+
+  double score(const Value& value, double bound);
+  void consider(const std::vector<Value*>& candidates, size_t slot);
+
+  Graph& graph_;
+  std::minstd_rand random_;
+  // The best of the last search, best first.
+  std::vector<Scored> best_;
+  std::vector<Scored> previous_;
+};
+
+} // namespace torch::dtr

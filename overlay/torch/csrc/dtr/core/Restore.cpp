@@ -1,0 +1,135 @@
+// Note [Replay order]
+// ~~~~~~~~~~~~~~~~~~~
+// To restore a value we collect the calls behind its evicted ancestors and run
+// them in their original order. Each runs once, and the intermediates come and
+// go as they did the first time, so a plan needs no more memory than the
+// program did. Only the inputs of the next call are locked. Should pressure
+// evict an intermediate before its use, a plan for it is stacked on top.
+
+#include <torch/csrc/dtr/core/Graph.h>
+
+#include <algorithm>
+
+namespace torch::dtr {
+namespace {
+
+// A restore gives up once it has run this many times the whole history.
+constexpr size_t kMaxRounds = 32;
+
+} // namespace
+
+class Graph::Plan {
+ public:
+  explicit Plan(Graph& graph) : graph_(graph) {}
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
+
+  ~Plan() {
+    while (!steps_.empty()) {
+      finishStep();
+    }
+  }
+
+  void run(const std::vector<Value*>& targets) {
+    size_t allowance = kMaxRounds * graph_.call_count_;
+    schedule(targets);
+    while (!steps_.empty()) {
+      Call& call = *steps_.back().call;
+      if (std::none_of(
+              call.outputs.begin(), call.outputs.end(), Call::isMissing)) {
+        finishStep();
+      } else if (!schedule(lockInputs(steps_.back()))) {
+        if (allowance-- == 0) {
+          throw NoProgress("replays keep evicting each other's inputs");
+        }
+        replay(call);
+        finishStep();
+        if (graph_.on_progress) {
+          graph_.on_progress();
+        }
+      }
+    }
+  }
+
+ private:
+  struct Step {
+    Call* call;
+    bool locked;
+  };
+
+  // Stacks the calls that `values` wait for. Returns whether there were any.
+  bool schedule(const std::vector<Value*>& values) {
+    const uint64_t walk = ++graph_.walk_;
+    const size_t first = steps_.size();
+    const auto visit = [&](const Value& value) {
+      Call* call = value.producer;
+      if (value.resident || call->mark == walk) {
+        return;
+      }
+      steps_.push_back({call, false});
+      call->mark = walk;
+      ++call->owners;
+      for (const Use& use : call->inputs) {
+        ++use.value->planned_uses;
+      }
+    };
+    for (const Value* value : values) {
+      visit(*value);
+    }
+    for (size_t i = first; i < steps_.size(); ++i) {
+      for (const Use& use : steps_[i].call->inputs) {
+        visit(*use.value);
+      }
+    }
+    std::sort(steps_.begin() + first, steps_.end(), [](Step a, Step b) {
+      return a.call->order > b.call->order;
+    });
+    return steps_.size() > first;
+  }
+
+  std::vector<Value*> lockInputs(Step& step) {
+    std::vector<Value*> missing;
+    for (const Use& use : step.call->inputs) {
+      if (!step.locked) {
+        graph_.lock(*use.value);
+      }
+      if (!use.value->resident) {
+        missing.push_back(use.value);
+      }
+    }
+    step.locked = true;
+    return missing;
+  }
+
+  void replay(Call& call) {
+    call.replay();
+    graph_.advance(call.cost);
+    for (Value* output : call.outputs) {
+      if (Call::isMissing(output)) {
+        graph_.setState(*output, output->live, /*resident=*/true);
+        output->last_used = graph_.now_;
+      }
+    }
+  }
+
+  void finishStep() {
+    const Step step = steps_.back();
+    steps_.pop_back();
+    for (const Use& use : step.call->inputs) {
+      use.value->locks += !step.locked;
+      --use.value->planned_uses;
+      graph_.unlock(*use.value);
+    }
+    graph_.disown(*step.call);
+    graph_.collect();
+  }
+
+  Graph& graph_;
+  std::vector<Step> steps_;
+};
+
+void Graph::restore(const std::vector<Value*>& values) {
+  Plan(*this).run(values);
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,206 @@
+// The module torch.dtr._C. Its functions are described in torch/dtr/_C.pyi.
+
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/dtr/Kernels.h>
+#include <torch/csrc/dtr/Lock.h>
+#include <torch/csrc/dtr/Runtime.h>
+#include <torch/csrc/dtr/ThreadState.h>
+#include <torch/csrc/dtr/python/RawAccess.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <chrono>
+
+namespace torch::dtr {
+namespace {
+
+// A long replay must not make the process deaf to Ctrl-C.
+void checkSignals() {
+  using Clock = std::chrono::steady_clock;
+  static Clock::time_point last_check;
+  if (Clock::now() - last_check < std::chrono::milliseconds(20) ||
+      !isPythonThread()) {
+    return;
+  }
+  const py::gil_scoped_acquire gil;
+  last_check = Clock::now();
+  if (PyErr_CheckSignals() != 0) {
+    python_error error;
+    error.persist();
+    throw std::move(error);
+  }
+}
+
+// Takes the runtime's lock, and turns c10's errors and warnings into Python's.
+template <class Result, class... Arguments>
+auto locked(Result (*function)(Arguments...)) {
+  return [function](Arguments... arguments) -> Result {
+    HANDLE_TH_ERRORS
+    const Lock lock;
+    return function(arguments...);
+    END_HANDLE_TH_ERRORS_PYBIND
+  };
+}
+
+template <class Predicate>
+bool anyStorage(const at::Tensor& tensor, const Predicate& predicate) {
+  const auto storages = unwrappedStorages(tensor);
+  return std::any_of(storages.begin(), storages.end(), predicate);
+}
+
+std::shared_ptr<Budget> open(
+    const std::vector<int64_t>& limits,
+    bool is_block,
+    bool check,
+    bool deterministic) {
+  auto budget = std::make_shared<Budget>();
+  budget->limits = limits;
+  budget->is_block = is_block;
+  budget->check = check;
+  budget->deterministic = deterministic;
+  runtime().open(budget);
+  return budget;
+}
+
+void close(const std::shared_ptr<Budget>& budget) {
+  runtime().close(budget);
+}
+
+template <class Map>
+py::dict byName(const Map& map) {
+  py::dict result;
+  for (const auto& [name, value] : map) {
+    result[py::str(*name)] = value;
+  }
+  return result;
+}
+
+py::dict statistics() {
+  const std::shared_ptr<Budget> current = runtime().budgets.current();
+  const Budget budget = current != nullptr ? *current : Budget();
+  const Statistics& statistics = budget.statistics;
+  // The busiest GPU, if there was any.
+  const std::vector<int64_t>& peaks = statistics.peak_bytes;
+  const Pool pool = peaks.size() > 1
+      ? std::max_element(peaks.begin() + 1, peaks.end()) - peaks.begin()
+      : 0;
+  std::optional<int64_t> limit;
+  if (pool < budget.limits.size() && budget.limits[pool] != kUnlimited) {
+    limit = budget.limits[pool];
+  }
+  using namespace py::literals;
+  return py::dict(
+      "budget_bytes"_a = limit,
+      "peak_bytes"_a = peaks.empty() ? 0 : peaks[pool],
+      "evictions"_a = statistics.evictions,
+      "rematerializations"_a = statistics.rematerializations,
+      "compute_seconds"_a = statistics.compute_seconds,
+      "replay_seconds"_a = statistics.replay_seconds,
+      "history_length"_a = runtime().graph.callCount(),
+      "replayed"_a = byName(statistics.replayed),
+      "kept"_a = byName(statistics.kept));
+}
+
+at::Tensor ordinaryCopy(const at::Tensor& tensor) {
+  const FlagGuard unmanaged(thread_state.unmanaged);
+  return tensor.clone();
+}
+
+at::Tensor managedCopy(const at::Tensor& tensor) {
+  TORCH_CHECK(
+      isPlain(tensor),
+      "torch.dtr: checkpoint() takes a dense tensor on the CPU or CUDA, "
+      "outside "
+      "torch.func. Use torch.dtr.budget(), which takes any program.");
+  runtime().activate();
+  const FlagGuard counted(thread_state.allocating_managed);
+  at::Tensor copy = ordinaryCopy(tensor);
+  runtime().storages.adopt(copy.storage());
+  return copy;
+}
+
+bool isManaged(const at::Tensor& tensor) {
+  return anyStorage(tensor, [](c10::StorageImpl* storage) {
+    return runtime().storages.ownerOf(storage) != Owner::Nobody;
+  });
+}
+
+bool isEvicted(const at::Tensor& tensor) {
+  return anyStorage(tensor, [](c10::StorageImpl* storage) {
+    const Buffer* buffer = runtime().storages.find(storage);
+    return buffer != nullptr && !buffer->resident;
+  });
+}
+
+bool evict(const at::Tensor& tensor) {
+  return isEvicted(tensor) || anyStorage(tensor, [](c10::StorageImpl* storage) {
+           Buffer* buffer = runtime().storages.find(storage);
+           return buffer != nullptr && runtime().budgets.evict(*buffer);
+         });
+}
+
+void pin(const at::Tensor& tensor) {
+  for (c10::StorageImpl* storage : unwrappedStorages(tensor)) {
+    runtime().storages.pin(storage, "pin() was called on it");
+  }
+}
+
+void pinAll() {
+  const FlagGuard unlimited(runtime().budgets.suspended);
+  runtime().dropHistory();
+}
+
+void handOut(const std::vector<at::Tensor>& tensors) {
+  for (const at::Tensor& tensor : tensors) {
+    for (c10::StorageImpl* storage : unwrappedStorages(tensor)) {
+      runtime().storages.handOut(storage, Exposure::None);
+    }
+  }
+}
+
+} // namespace
+
+PYBIND11_MODULE(_C, module) {
+  guardRawAccess();
+  runtime().graph.on_progress = &checkSignals;
+
+  py::class_<Budget, std::shared_ptr<Budget>>(module, "Budget");
+  module.attr("UNLIMITED") = kUnlimited;
+  module.def(
+      "open",
+      locked(&open),
+      py::arg("limits"),
+      py::kw_only(),
+      py::arg("is_block") = true,
+      py::arg("check") = false,
+      py::arg("deterministic") = false);
+  module.def("close", locked(&close));
+  module.def("statistics", locked(&statistics));
+  module.def("managed_copy", locked(&managedCopy));
+  module.def("ordinary_copy", locked(&ordinaryCopy));
+  module.def("is_managed", locked(&isManaged));
+  module.def("is_evicted", locked(&isEvicted));
+  module.def("evict", locked(&evict));
+  module.def("pin", locked(&pin));
+  module.def("pin_all", locked(&pinAll));
+  module.def("hand_out", locked(&handOut));
+  module.def("is_active", [] { return runtime().active(); });
+  module.def("set_unmanaged", [](bool unmanaged) {
+    return std::exchange(thread_state.unmanaged, unmanaged);
+  });
+
+  // The lock is held across a fork, so that the child gets a state that is
+  // whole.
+  module.def("before_fork", [] {
+    HANDLE_TH_ERRORS
+    Lock::acquire();
+    runtime().beforeFork();
+    END_HANDLE_TH_ERRORS_PYBIND
+  });
+  module.def("after_fork_in_parent", &Lock::release);
+  module.def("after_fork_in_child", [] {
+    runtime().afterForkInChild();
+    Lock::release();
+  });
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,44 @@
+"""Dynamic Tensor Rematerialization: train within a memory budget, with no change to the model.
+
+::
+
+    with torch.dtr.budget("6GiB"):
+        model(batch).mean().backward()
+
+When memory is short, tensors are evicted; when they are needed again, the operators that
+made them are replayed. The results are those of stock PyTorch, bit for bit.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from importlib import resources
+from typing import Any
+
+from torch.dtr import _C, _original
+from torch.dtr import _compiled as _compiled
+from torch.dtr._blocks import budget, check
+from torch.dtr._inspect import Stats, evict, is_evicted, stats
+
+__all__ = ["Stats", "budget", "build_info", "check", "evict", "is_evicted", "stats"]
+
+
+def build_info() -> dict[str, Any]:
+    """Return the manifest of this wheel: its upstream pin, its patches and its toolchain."""
+    manifest: dict[str, Any] = json.loads(
+        resources.files(__name__).joinpath("build_info.json").read_bytes()
+    )
+    return manifest
+
+
+# Upstream requires a public name to belong to the module that exports it.
+for _public in (Stats, budget, check, evict, is_evicted, stats):
+    _public.__module__ = __name__
+
+_original.install()
+os.register_at_fork(
+    before=_C.before_fork,
+    after_in_parent=_C.after_fork_in_parent,
+    after_in_child=_C.after_fork_in_child,
+)

@@ -1,0 +1,31 @@
+"""Running code from Inductor, which reads and writes all its buffers through raw pointers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.dtr import _C
+
+_Graph = TypeVar("_Graph", bound=Callable[..., Any])
+
+
+def unmanaged(graph_class: type[_Graph]) -> type[_Graph]:
+    """Make a class of compiled graphs run with its inputs, and its own buffers, in memory."""
+    call = graph_class.__call__
+
+    @functools.wraps(call)
+    def call_unmanaged(self: _Graph, inputs: Sequence[Any]) -> Any:
+        if not _C.is_active():
+            return call(self, inputs)
+        _C.hand_out([value for value in inputs if isinstance(value, torch.Tensor)])
+        previous = _C.set_unmanaged(True)
+        try:
+            return call(self, inputs)
+        finally:
+            _C.set_unmanaged(previous)
+
+    graph_class.__call__ = call_unmanaged  # type: ignore[method-assign,assignment]
+    return graph_class
