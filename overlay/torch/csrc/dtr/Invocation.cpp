@@ -28,6 +28,7 @@ namespace {
 
 constexpr const char* kSmall = "it is too small to be worth evicting";
 constexpr const char* kLengths = "upstream reads it through a raw pointer";
+constexpr const char* kStorageObject = "it is used as a storage object";
 constexpr const char* kGradient = "it is a parameter's gradient";
 constexpr const char* kOptimizerState = "it is an optimizer's state";
 constexpr const char* kNotPlain =
@@ -40,6 +41,7 @@ constexpr const char* kCrossesStreams = "it is used on another stream";
 
 // Identity and aliasing of arguments are looked for among this many.
 constexpr size_t kMaxCompared = 16;
+constexpr size_t kMaxTableBytes = 1 << 20;
 // Shared memory up to this size is copied whatever is computed from it.
 constexpr size_t kAlwaysCopied = 4096;
 
@@ -131,6 +133,10 @@ class Invocation {
     Owner owner = Owner::Nobody;
     uint32_t next_position = 0;
     for (size_t i = 0; i < values_.size(); ++i) {
+      if (values_[i].isStorage()) {
+        storages_.pin(
+            values_[i].toStorage().unsafeGetStorageImpl(), kStorageObject);
+      }
       forEachTensor(values_[i], [&](const at::Tensor& tensor) {
         const uint32_t position = next_position++;
         if (!tensor.defined() ||
@@ -182,7 +188,7 @@ class Invocation {
     if (owner_ == Owner::Nobody) {
       keep(kLengths);
     }
-    if ((accumulating_ = accumulatingGradient())) {
+    if (phase_ == Phase::Accumulating) {
       keep(kGradient);
     }
     keep(op_.whyKept(device_));
@@ -241,6 +247,8 @@ class Invocation {
           old != nullptr ? old->traits : Traits()};
       if (old != nullptr) {
         storages_.detach(*old);
+      } else if (operand.role == Role::Overwrite && isHostTable(operand)) {
+        keep(kLengths);
       } else if (operand.role == Role::Overwrite && claimNew(write.storage)) {
         write.traits.owner = owner_;
       } else if (operand.role != Role::Scratch) {
@@ -251,6 +259,15 @@ class Invocation {
       }
       writes_.push_back(std::move(write));
     }
+  }
+
+  // Upstream's C++ fetches lists of sizes and indices with a copy into a new
+  // tensor, and then reads that through a pointer: DDP does, for one.
+  bool isHostTable(const Operand& operand) const {
+    const at::Tensor& tensor = *operand.tensor;
+    return op_.name == "aten::copy_" && tensor.is_cpu() && tensor.dim() == 1 &&
+        (tensor.dtype() == at::kInt || tensor.dtype() == at::kLong) &&
+        tensor.nbytes() <= kMaxTableBytes;
   }
 
   // Whether the storage is a factory's, about to get its first contents.
@@ -345,8 +362,8 @@ class Invocation {
   }
 
   Buffer& watchResult(const c10::Storage& storage, Traits traits) {
-    traits.pinned |= accumulating_;
-    traits.gradient |= accumulating_;
+    traits.pinned |= phase_ == Phase::Accumulating;
+    traits.gradient |= phase_ == Phase::Accumulating;
     Buffer& buffer = storages_.watch(storage, traits);
     buffer.stream = currentStream(buffer.device());
     buffer.kept_because = why_kept_;
@@ -475,6 +492,7 @@ class Invocation {
         op_, keys_, values_, std::move(arguments), device_);
     recipe->cost = cost_;
     recipe->timed = timed_;
+    recipe->backward = phase_ != Phase::Forward;
     recipe->random_state = std::move(random_state_);
     std::vector<Value*> outputs;
     for (const Output& output : outputs_) {
@@ -500,10 +518,10 @@ class Invocation {
   c10::SmallVector<Write, 2> writes_;
   c10::SmallVector<Output, 3> outputs_;
   c10::Device device_ = c10::kCPU;
+  const Phase phase_ = currentPhase();
   Owner owner_ = Owner::Nobody;
   bool any_watched_ = false;
   bool reads_gradient_ = false;
-  bool accumulating_ = false;
   // Null for as long as the call can be replayed.
   const char* why_kept_ = nullptr;
   std::unique_ptr<RandomState> random_state_;

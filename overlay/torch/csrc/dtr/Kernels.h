@@ -45,7 +45,14 @@ bool isFresh(const c10::Storage& storage);
 // Whom the results of a call belong to, given its arguments' greatest owner.
 Owner ownerOfResults(Owner of_arguments);
 
-// Whether autograd is putting a gradient into a leaf's `.grad`.
-bool accumulatingGradient();
+// What autograd is doing on this thread. With create_graph=True a backward pass
+// counts as forward: its gradients are activations like any other.
+enum class Phase : uint8_t {
+  Forward,
+  Backward,
+  // Putting a gradient into a leaf's `.grad`.
+  Accumulating,
+};
+Phase currentPhase();
 
 } // namespace torch::dtr

@@ -132,7 +132,7 @@ void runDetach(
     const c10::OperatorHandle& op,
     c10::DispatchKeySet keys,
     Stack* stack) {
-  if (!isBystander() && accumulatingGradient()) {
+  if (!isBystander() && currentPhase() == Phase::Accumulating) {
     const Lock lock;
     forEachArgumentStorage(op, *stack, [](auto&, auto&, auto* storage) {
       Buffer* buffer =

@@ -81,12 +81,17 @@ Owner ownerOfResults(Owner of_arguments) {
   return runtime().budgets.blockOpen() ? Owner::Block : Owner::Nobody;
 }
 
-bool accumulatingGradient() {
-  // AccumulateGrad is the one node with this sequence number. With
-  // create_graph=True, a gradient is an activation like any other.
+Phase currentPhase() {
+  if (c10::GradMode::is_enabled()) {
+    return Phase::Forward;
+  }
   const auto node = autograd::get_current_node();
-  return node && node->sequence_nr() == UINT64_MAX &&
-      !c10::GradMode::is_enabled();
+  if (!node) {
+    return Phase::Forward;
+  }
+  // AccumulateGrad is the one node with this sequence number.
+  return node->sequence_nr() == UINT64_MAX ? Phase::Accumulating
+                                           : Phase::Backward;
 }
 
 } // namespace torch::dtr

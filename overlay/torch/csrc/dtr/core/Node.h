@@ -81,6 +81,8 @@ struct Call {
   std::vector<Value*> outputs;
   // In seconds, measured or modelled.
   double cost = 0;
+  // Part of a backward pass that is not itself differentiated.
+  bool backward = false;
   uint64_t order = 0;
   // The last walk that came by.
   uint64_t mark = 0;

@@ -24,8 +24,14 @@ namespace {
 
 constexpr size_t kSampleSize = 48;
 constexpr size_t kRunnersUp = 8;
+// Both were tuned on recorded graphs; see tests/policy. Descendants weigh less
+// because one replay of the victim usually serves them all.
 constexpr double kStalenessWeight = 0.5;
-// A value that the running replay has a use for is the last resort.
+constexpr double kDownstreamWeight = 0.3;
+// A gradient is needed within a few calls, and its replay would take far more
+// memory than its cost shows. Worse is only what the running replay has use
+// for.
+constexpr double kGradientPenalty = 1e3;
 constexpr double kPlannedPenalty = 1e6;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -62,6 +68,9 @@ double Policy::score(const Value& value, double bound) {
   const double staleness =
       graph_.now() - value.last_used + 1e-3 * value.producer->cost;
   double gain = value.bytes * std::pow(staleness, kStalenessWeight);
+  if (value.producer->backward) {
+    gain /= kGradientPenalty;
+  }
   if (value.planned_uses > 0) {
     gain /= kPlannedPenalty;
   }
@@ -69,7 +78,8 @@ double Policy::score(const Value& value, double bound) {
   if (value.needed() && value.producer->cost > cost_bound) {
     return kInfinity;
   }
-  const double downstream = graph_.downstreamCost(value, cost_bound);
+  const double downstream = kDownstreamWeight *
+      graph_.downstreamCost(value, cost_bound / kDownstreamWeight);
   if (downstream == 0 && !value.needed()) {
     return 0;
   }
