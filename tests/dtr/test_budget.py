@@ -1,0 +1,193 @@
+"""`torch.dtr.budget` and `stats`: limits, what is managed, and the end of a block."""
+
+import os
+import re
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from support import assert_matches_stock, assert_replayed, assert_same
+
+UNIT = 64 * 1024
+# Room for the scalars that operators wrap in tensors.
+SCALARS = 256
+
+
+def unit(device="cpu"):
+    return torch.randn(UNIT // 4, device=device)
+
+
+def chain_gradient(length=32):
+    x = torch.linspace(0, 1, UNIT // 4, requires_grad=True)
+    y = x
+    for _ in range(length):
+        y = y.sin()
+    y.sum().backward()
+    return x.grad
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        (4096, 4096),
+        (1.5e6, 1_500_000),
+        (np.int64(4096), 4096),
+        ("4096", 4096),
+        ("100 B", 100),
+        ("64KiB", 64 << 10),
+        ("64kB", 64_000),
+        ("1.5 GB", 1_500_000_000),
+        ("6gib", 6 << 30),
+        (" 0.5 MIB\n", 1 << 19),
+        ("1e9", 10**9),
+        ("2TiB", 2 << 40),
+        ("50%", os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2),
+    ],
+)
+def test_reads_a_limit(limit, expected):
+    with torch.dtr.budget(limit):
+        pass
+    assert torch.dtr.stats().budget_bytes == expected
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        *(0, -1, 0.5, float("nan"), float("inf"), True, None, [4096], b"1GiB"),
+        *("", "0", "-1GiB", "0.1B", "GiB", "six GiB", "6 G", "6 GiBs", "1,5GB", "0%", "101%"),
+    ],
+)
+def test_rejects_a_limit_at_once_and_quotes_it(limit):
+    with pytest.raises(ValueError, match=re.escape(repr(limit))):
+        torch.dtr.budget(limit)
+
+
+def test_rejects_a_device_that_is_not_there():
+    with pytest.raises(ValueError, match="the devices here are cpu"):
+        torch.dtr.budget("1GiB", device="cuda:99")
+
+
+def test_manages_what_the_block_computes_and_only_until_its_end():
+    x = unit()
+    with torch.dtr.budget("1MiB"):
+        made = [x + x, x.sum(), (x + x)[1:], torch.zeros(3), torch.arange(5), x.double()]
+        assert all(tensor.is_checkpoint() for tensor in made)
+        assert not x.is_checkpoint()
+    assert not any(tensor.is_checkpoint() for tensor in made)
+    assert not torch.dtr._C.is_active()
+
+
+def test_stays_within_the_limit():
+    assert_matches_stock(chain_gradient, torch.dtr.budget(12 * UNIT))
+    assert 11 * UNIT <= torch.dtr.stats().peak_bytes <= 12 * UNIT
+
+
+def test_evicts_nothing_while_there_is_room():
+    with torch.dtr.budget("1GiB"):
+        chain_gradient()
+    stats = torch.dtr.stats()
+    assert (stats.evictions, stats.rematerializations) == (0, 0)
+    assert 32 * UNIT < stats.peak_bytes < 38 * UNIT
+
+
+def test_counts_only_what_the_block_allocates():
+    with torch.dtr.budget("1GiB"):
+        earlier = [unit() for _ in range(8)]
+    with torch.dtr.budget(UNIT):
+        del earlier[1:]
+        earlier[0].neg()
+    assert torch.dtr.stats().peak_bytes == UNIT
+
+
+def test_stats_are_live_inside_a_block():
+    x = unit()
+    with torch.dtr.budget(2 * UNIT + SCALARS):
+        results = [x + 1, x + 2, x + 3]
+        assert torch.dtr.stats().evictions == 1
+        assert sum(map(torch.dtr.is_evicted, results)) == 1
+
+
+@pytest.mark.parametrize("error", [None, KeyError, KeyboardInterrupt])
+def test_every_tensor_is_right_after_the_block(error):
+    x = unit()
+    try:
+        with torch.dtr.budget(3 * UNIT):
+            results = [x * i for i in range(16)]
+            if error:
+                raise error
+    except (KeyError, KeyboardInterrupt):
+        pass
+    assert_replayed("aten::mul")
+    assert not torch.dtr._C.is_active()
+    assert_same(results, [x * i for i in range(16)])
+
+
+def test_backward_may_follow_the_block():
+    def gradient(block):
+        x = torch.linspace(0, 1, UNIT // 4, requires_grad=True)
+        with block:
+            y = x.sin().cos().exp().tanh().sin().cos()
+        y.sum().backward()
+        return x.grad
+
+    assert_same(gradient(torch.dtr.budget(3 * UNIT)), gradient(torch.enable_grad()))
+    assert_replayed()
+
+
+def test_an_impossible_budget_says_what_was_needed_and_the_next_block_works():
+    x = unit()
+    with pytest.raises(torch.OutOfMemoryError) as error, torch.dtr.budget(2 * UNIT + SCALARS):
+        kept = x + 1
+        kept.pin()
+        (x + 2) * kept
+    assert "64.00 KiB more is needed" in str(error.value)
+    assert "64.00 KiB: pin() was called on it" in str(error.value)
+    assert "64.00 KiB: the running operator needs it" in str(error.value)
+    assert "at least 192.01 KiB" in str(error.value)
+    assert_same(kept, x + 1)
+    assert_matches_stock(chain_gradient, torch.dtr.budget(12 * UNIT))
+
+
+def test_warns_once_of_thrashing_with_a_budget_that_does():
+    with pytest.warns(UserWarning, match="torch.dtr") as caught:
+        assert_matches_stock(
+            lambda: chain_gradient(256), torch.dtr.budget(8 * UNIT, deterministic=True)
+        )
+    (warning,) = caught
+    suggested = re.search(r"A budget of (.*?) should do", str(warning.message))[1]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_matches_stock(
+            lambda: chain_gradient(256), torch.dtr.budget(suggested, deterministic=True)
+        )
+
+
+def test_deterministic_runs_evict_alike():
+    def evicted():
+        x = unit()
+        with torch.dtr.budget(70 * UNIT, deterministic=True):
+            results = [x]
+            for i in range(200):
+                results.append(results[-1].sin() if i % 3 else results[-1] + results[i // 2])
+            pattern = [torch.dtr.is_evicted(tensor) for tensor in results]
+        return pattern, torch.dtr.stats()
+
+    first, second = evicted(), evicted()
+    assert_replayed()
+    assert first == second
+
+
+def test_a_budget_can_be_used_again_and_as_a_decorator():
+    budget = torch.dtr.budget(12 * UNIT)
+    expected = assert_matches_stock(chain_gradient, budget)
+    for _ in range(2):
+        assert_same(budget(chain_gradient)(), expected)
+        assert_replayed()
+
+
+def test_build_info_describes_this_wheel():
+    info = torch.dtr.build_info()
+    assert info["version"] == torch.__version__
+    assert info["pin"]["commit"] == torch.version.git_version
+    assert "import-dtr.patch" in [patch["file"] for patch in info["patches"]]

@@ -1,0 +1,1 @@
+"""The eviction policy apart from PyTorch, on made-up or recorded graphs."""
