@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 def resnet():
     model = resnet50()
-    batches = [(torch.randn(16, 3, 224, 224), torch.randint(1000, (16,))) for _ in range(3)]
+    batches = [(torch.randn(12, 3, 224, 224), torch.randint(1000, (12,))) for _ in range(3)]
     return model, batches, lambda x, y: torch.nn.functional.cross_entropy(model(x), y)
 
 

@@ -88,6 +88,7 @@ def main(argv: list[str] | None = None) -> None:
     # A library that touched CUDA on import would leave the forked workers without it.
     preloads = options.device == "cpu" and "models" in options.parts
     preload = [PRELOAD[name] for name in options.models if preloads and name in PRELOAD]
+    preload += ["torch._dynamo"] * preloads  # Checkpoints import it too.
     stock = Host(options.stock_python or sys.executable, stock=True, preload=preload)
     fork = Host(sys.executable, stock=False, preload=preload)
     try:

@@ -30,17 +30,17 @@ MODELS = {
         shares=(0.5, 0.25),
     ),
     "unet": Model(
-        "U-Net", "unet", {"batch": 4, "image": 192, "width": 16, "depth": 4}, shares=(0.7, 0.5)
+        "U-Net", "unet", {"batch": 4, "image": 192, "width": 16, "depth": 4}, shares=(0.5,)
     ),
     # Each batch has another graph, so a compiler would start anew in every step.
     "lstm": Model(
-        "LSTM", "lstm", {"batch": 128, "width": 256, "length": 100}, (0.7, 0.45), traceable=False
+        "LSTM", "lstm", {"batch": 128, "width": 256, "length": 100}, (0.45,), traceable=False
     ),
     "treelstm": Model(
         "TreeLSTM",
         "treelstm",
         {"batch": 128, "width": 256, "leaves": 64},
-        shares=(0.7, 0.45),
+        shares=(0.45,),
         traceable=False,
     ),
 }

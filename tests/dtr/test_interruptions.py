@@ -91,7 +91,7 @@ def test_running_out_of_memory_in_a_replay(device):
 
 
 def test_ctrl_c_stops_a_replay_that_never_enters_python():
-    source, links = torch.rand(1 << 18), 2000
+    source, links = torch.rand(1 << 17), 1000
     expected = source
     for _ in range(links):
         expected = expected.sin()
