@@ -23,7 +23,7 @@ def torchfork(session: nox.Session, *groups: str) -> None:
         extras = nox.project.dependency_groups(PYPROJECT, *groups)
         session.install(*PYPROJECT["project"]["dependencies"], *extras)
     arguments = list(session.posargs)
-    if {"test", "bench"}.intersection(sys.argv[: len(sys.argv) - len(arguments)]):
+    if {"test", "bench", "sanitize"}.intersection(sys.argv[: len(sys.argv) - len(arguments)]):
         arguments.insert(0, "--keep-unknown")  # they are for pytest or the benchmark
     env = {"PYTHONPATH": str(ROOT / "scripts")}
     session.run("python", "-m", "torchfork", session.name, *arguments, env=env)
@@ -50,4 +50,10 @@ def test(session: nox.Session) -> None:
 @nox.session
 def bench(session: nox.Session) -> None:
     """Run the benchmarks in the built wheel."""
+    torchfork(session)
+
+
+@nox.session
+def sanitize(session: nox.Session) -> None:
+    """Run long random programs in a build with ASan and UBSan."""
     torchfork(session)

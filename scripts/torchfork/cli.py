@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from torchfork import environment, files, suites
+from torchfork import environment, files, sanitize, suites
 from torchfork.errors import ForkError, MachineError
 from torchfork.graft import graft
 from torchfork.interpreter import Interpreter
@@ -55,8 +55,16 @@ def _bench(target: Target, options: argparse.Namespace) -> None:
     suites.bench(target.project, _build_and_install(target), options.rest)
 
 
-def _build_and_install(target: Target) -> Interpreter:
-    toolchain = Toolchain.find(target.python)
+def _sanitize(target: Target, options: argparse.Namespace) -> None:
+    """Run long random programs under ASan and UBSan; other arguments name other tests."""
+    target, toolchain = sanitize.instrument(target, Toolchain.find(target.python))
+    variables = sanitize.variables(toolchain)
+    python = _build_and_install(target, toolchain)
+    suites.test_dtr(target.project, python, options.rest or sanitize.TESTS, **variables)
+
+
+def _build_and_install(target: Target, toolchain: Toolchain | None = None) -> Interpreter:
+    toolchain = toolchain or Toolchain.find(target.python)
     with files.locked(target.folder):
         return environment.install(target, graft(target, rebase(target), toolchain))
 
@@ -94,6 +102,7 @@ def _parser() -> argparse.ArgumentParser:
         "--only", choices=["lint", "tool", "dtr"], help="run just this part"
     )
     add("bench", _bench, forwards=True)
+    add("sanitize", _sanitize, forwards=True)
     return parser
 
 

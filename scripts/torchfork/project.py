@@ -16,6 +16,7 @@ class Project:
     root: Path
     work: Path  # trees, build folders and test environments, in one folder for each pin
     cache: Path  # downloads and their unpacked forms, which never change once made
+    dist: Path  # built wheels
     offline: bool  # reach nothing but pip's index
     pins: Pins
     series: Series
@@ -36,6 +37,7 @@ class Project:
             root=root,
             work=work,
             cache=_path_from("TORCHFORK_CACHE", default=work / "cache"),
+            dist=root / "dist",
             offline=os.environ.get("TORCHFORK_OFFLINE", "").lower() not in ("", "0", "false", "no"),
             pins=load_pins(root / "patches/pins.yaml"),
             series=load_series(root / "patches/series.yaml"),
@@ -44,10 +46,6 @@ class Project:
     @property
     def overlay(self) -> Path:
         return self.root / "overlay"
-
-    @property
-    def dist(self) -> Path:
-        return self.root / "dist"
 
 
 def _path_from(variable: str, default: Path) -> Path:

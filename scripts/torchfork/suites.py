@@ -37,8 +37,8 @@ def test_tool(project: Project, arguments: Sequence[str]) -> None:
     process.run(command, cwd=project.root, env=_environment(project))
 
 
-def test_dtr(project: Project, python: Interpreter, arguments: Sequence[str]) -> None:
-    _run_in(python, project, [*_pytest(project, "tests/dtr"), *arguments])
+def test_dtr(project: Project, python: Interpreter, arguments: Sequence[str], **env: str) -> None:
+    _run_in(python, project, [*_pytest(project, "tests/dtr"), *arguments], **env)
 
 
 def bench(project: Project, python: Interpreter, arguments: Sequence[str]) -> None:
