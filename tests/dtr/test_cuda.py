@@ -134,9 +134,11 @@ def test_each_device_has_its_own_limit():
 def test_convolutions_keep_the_algorithm_that_cudnn_timed():
     model = torch.nn.Sequential(*(torch.nn.Conv2d(16, 16, 3) for _ in range(4))).cuda()
     x = torch.randn(8, 16, 32, 32, device="cuda")
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True):
-        with torch.autograd.set_multithreading_enabled(False):
-            assert_matches_stock(lambda: torch.autograd.grad(model(x).sum(), model[0].weight))
+    with (
+        torch.backends.cudnn.flags(enabled=True, benchmark=True, deterministic=True),
+        torch.autograd.set_multithreading_enabled(False),
+    ):
+        assert_matches_stock(lambda: torch.autograd.grad(model(x).sum(), model[0].weight))
     assert_replayed("aten::convolution")
 
 
@@ -144,7 +146,10 @@ def test_convolutions_keep_the_algorithm_that_cudnn_timed():
 def test_graph_capture_is_refused():
     x = torch.ones(8, device="cuda")
     graph = torch.cuda.CUDAGraph()
-    with torch.dtr.budget("100%"), torch.cuda.stream(torch.cuda.Stream()):
-        with pytest.raises(RuntimeError, match="cannot manage CUDA graphs"):
-            graph.capture_begin()
+    with (
+        torch.dtr.budget("100%"),
+        torch.cuda.stream(torch.cuda.Stream()),
+        pytest.raises(RuntimeError, match="cannot manage CUDA graphs"),
+    ):
+        graph.capture_begin()
     assert_same(x + x, x * 2)

@@ -27,11 +27,32 @@ namespace {
 
 constexpr auto kKey = c10::DispatchKey::BackendSelect;
 
-// Composites that read lengths or indices through raw pointers before they call
-// any operator. They decompose above us, so we meet them at autograd's keys.
-constexpr std::pair<const char*, const char*> kLengthReaders[] = {
-    {"aten::ctc_loss", "Tensor"},
-    {"aten::tensor_split", "tensor_indices_or_sections"},
+// Composites that use raw pointers themselves. They decompose above us, so we
+// meet them at autograd's keys. The first read only lengths or indices that
+// way.
+using Names = std::initializer_list<const char*>;
+const Names kLengthReaders = {
+    "aten::_pack_padded_sequence_backward",
+    "aten::_pad_packed_sequence",
+    "aten::ctc_loss.Tensor",
+    "aten::tensor_split.tensor_indices_or_sections",
+};
+const Names kRawComposites = {
+    "aten::_rowwise_prune",
+    "aten::_saturate_weight_to_fp16",
+    "aten::_sobol_engine_draw",
+    "aten::_sobol_engine_ff_",
+    "aten::_sobol_engine_initialize_state_",
+    "aten::_sobol_engine_scramble_",
+    "aten::choose_qparams_optimized",
+    "aten::nanquantile",
+    "aten::nanquantile.out",
+    "aten::nanquantile.scalar",
+    "aten::nanquantile.scalar_out",
+    "aten::quantile",
+    "aten::quantile.out",
+    "aten::quantile.scalar",
+    "aten::quantile.scalar_out",
 };
 
 class AtenKernel final : public c10::OperatorKernel {
@@ -94,24 +115,33 @@ class Interceptor {
     registrations_.push_back(
         dispatcher().addRegistrationListener(
             std::make_unique<Listener>(stale_)));
-    intercept(
-        dispatcher().findSchemaOrThrow("aten::detach", ""),
-        boxed<&runDetach>());
-    intercept(
-        dispatcher().findSchemaOrThrow("aten::record_stream", ""),
-        boxed<&runAsynchronous>());
-    intercept(
-        dispatcher().findSchemaOrThrow("aten::_lazy_clone", ""),
-        boxed<&runAsynchronous>());
-    for (const auto& [name, overload] : kLengthReaders) {
-      const auto handle = dispatcher().findSchemaOrThrow(name, overload);
-      // Ours is the one that a call in inference mode comes to.
-      intercept(handle, boxed<&runLengthReader>());
-      for (const auto key :
-           {c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutogradCUDA}) {
-        registerKernel(handle, key, boxed<&runLengthReader>());
+    intercept(*find("aten::detach"), boxed<&runDetach>());
+    intercept(*find("aten::record_stream"), boxed<&runAsynchronous>());
+    intercept(*find("aten::_lazy_clone"), boxed<&runAsynchronous>());
+    interceptComposites(kLengthReaders, boxed<&runLengthReader>());
+    interceptComposites(kRawComposites, boxed<&runRawComposite>());
+  }
+
+  void interceptComposites(Names names, const c10::KernelFunction& kernel) {
+    using c10::DispatchKey;
+    for (const char* name : names) {
+      // Upstream may have removed it, or given it a backend's kernel.
+      const auto handle = find(name);
+      if (!handle || Operator::needsKernel(*handle)) {
+        continue;
       }
+      registerKernel(*handle, DispatchKey::AutogradCPU, kernel);
+      registerKernel(*handle, DispatchKey::AutogradCUDA, kernel);
+      // For inference mode, which has no autograd keys.
+      intercept(*handle, kernel);
     }
+  }
+
+  static std::optional<c10::OperatorHandle> find(const std::string& name) {
+    const size_t dot = name.find('.');
+    return dispatcher().findSchema(
+        {name.substr(0, dot),
+         dot == std::string::npos ? "" : name.substr(dot + 1)});
   }
 
   static c10::Dispatcher& dispatcher() {

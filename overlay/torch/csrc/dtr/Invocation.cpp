@@ -19,6 +19,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/dtr/Interception.h>
 #include <torch/csrc/dtr/Lock.h>
+#include <torch/csrc/dtr/Phase.h>
 #include <torch/csrc/dtr/Recipe.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
@@ -191,7 +192,7 @@ class Invocation {
     if (phase_ == Phase::Accumulating) {
       keep(kGradient);
     }
-    keep(op_.whyKept(device_));
+    keep(op_.whyKept(values_, device_));
     for (Operand& operand : operands_) {
       const c10::Device device = operand.storage->device();
       // Scalars, indices and lengths may come from the host. The source of a

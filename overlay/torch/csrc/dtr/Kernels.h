@@ -18,6 +18,7 @@ using OpaqueKernel =
     void(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack);
 OpaqueKernel runForeign;
 OpaqueKernel runAsynchronous;
+OpaqueKernel runRawComposite;
 OpaqueKernel runLengthReader;
 OpaqueKernel runDetach;
 
@@ -44,15 +45,5 @@ bool isFresh(const c10::Storage& storage);
 
 // Whom the results of a call belong to, given its arguments' greatest owner.
 Owner ownerOfResults(Owner of_arguments);
-
-// What autograd is doing on this thread. With create_graph=True a backward pass
-// counts as forward: its gradients are activations like any other.
-enum class Phase : uint8_t {
-  Forward,
-  Backward,
-  // Putting a gradient into a leaf's `.grad`.
-  Accumulating,
-};
-Phase currentPhase();
 
 } // namespace torch::dtr

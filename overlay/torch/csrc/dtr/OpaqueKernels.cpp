@@ -3,6 +3,7 @@
 #include <torch/csrc/dtr/Kernels.h>
 
 #include <torch/csrc/dtr/Lock.h>
+#include <torch/csrc/dtr/Phase.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
 
@@ -34,18 +35,16 @@ const std::string& lastingName(const c10::OperatorHandle& op) {
   return *names->insert(c10::toString(op.operator_name())).first;
 }
 
-} // namespace
-
-// An operator from outside ATen may have side effects, or wait for another
-// thread. Its arguments are in memory while it runs, and its results are kept.
-void runForeign(
+// The arguments are in memory while `run` runs, and its results are kept.
+template <class Run>
+void runWithArgumentsHeld(
     const c10::OperatorHandle& op,
-    c10::DispatchKeySet keys,
-    Stack* stack) {
+    Stack* stack,
+    const char* reason,
+    const Run& run) {
   if (isBystander()) {
-    return op.redispatchBoxed(keysBelowOurs(keys), stack);
+    return run();
   }
-  constexpr const char* kReason = "it is a custom operator";
   Storages& storages = runtime().storages;
   Hold hold;
   Owner owner = Owner::Nobody;
@@ -69,7 +68,7 @@ void runForeign(
     const FlagGuard counted(
         thread_state.allocating_managed,
         thread_state.allocating_managed || owner != Owner::Nobody);
-    op.redispatchBoxed(keysBelowOurs(keys), stack);
+    run();
   }
   if (owner == Owner::Nobody) {
     return;
@@ -83,11 +82,39 @@ void runForeign(
           isFresh(tensor.storage())) {
         // Pinned, since the operator may have kept a pointer to it.
         storages.watch(tensor.storage(), {owner, /*pinned=*/true})
-            .kept_because = kReason;
-        runtime().budgets.noteKept(lastingName(op), kReason);
+            .kept_because = reason;
+        runtime().budgets.noteKept(lastingName(op), reason);
       }
     });
   }
+}
+
+void runComposite(const c10::OperatorHandle& op, Stack* stack) {
+  op.callBoxedForDispatchKey(
+      c10::DispatchKey::CompositeImplicitAutograd, *stack);
+}
+
+} // namespace
+
+// An operator from outside ATen may have side effects, or wait for another
+// thread.
+void runForeign(
+    const c10::OperatorHandle& op,
+    c10::DispatchKeySet keys,
+    Stack* stack) {
+  runWithArgumentsHeld(op, stack, "it is a custom operator", [&] {
+    op.redispatchBoxed(keysBelowOurs(keys), stack);
+  });
+}
+
+// See kRawComposites.
+void runRawComposite(
+    const c10::OperatorHandle& op,
+    c10::DispatchKeySet /*keys*/,
+    Stack* stack) {
+  runWithArgumentsHeld(op, stack, "it works through raw pointers", [&] {
+    runComposite(op, stack);
+  });
 }
 
 // Collectives do not declare their writes, and go on after they return, as does
@@ -122,8 +149,7 @@ void runLengthReader(
     hold.restore();
   }
   const FlagGuard keep_integers(thread_state.keep_integers);
-  op.callBoxedForDispatchKey(
-      c10::DispatchKey::CompositeImplicitAutograd, *stack);
+  runComposite(op, stack);
 }
 
 // A view, but also how a gradient moves into `.grad`. There it is kept: a

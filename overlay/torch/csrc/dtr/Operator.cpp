@@ -1,6 +1,8 @@
 #include <torch/csrc/dtr/Operator.h>
 
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
 #include <c10/core/AutogradState.h>
 
 #include <algorithm>
@@ -63,27 +65,45 @@ const Names kBatchNormReaders = {
     "_native_batch_norm_legit_functional",
     "_native_batch_norm_legit_no_training"};
 
-// On CUDA these may give another answer the second time, which would not agree
-// with what was computed from the first: ties, duplicates and atomic additions
-// in a forward pass. See torch.use_deterministic_algorithms.
+// These may give another answer the second time, which would not agree with
+// what was computed from the first: threads race for an element that an index
+// names twice, break ties, or add in another order. See
+// torch.use_deterministic_algorithms, which cures them.
+const Names kRaces = {
+    "_index_put_impl*",
+    "_unsafe_index_put",
+    "_unsafe_masked_index_put*",
+    "index_copy*",
+    "index_put*",
+    "max_unpool*",
+    "put*"};
 const Names kRacesOnCuda = {
     "_ctc_loss",
     "_cudnn_ctc_loss",
-    "_index_put_impl*",
-    "_unsafe_index_put",
     "bincount",
     "cumsum*",
     "histc",
     "index_add*",
-    "index_copy*",
-    "index_put*",
     "index_reduce*",
     "kthvalue",
-    "max_unpool*",
     "median",
     "nanmedian",
-    "put*",
     "scatter*"};
+// Below this many elements, no CPU kernel among them starts threads.
+constexpr int64_t kMinParallelElements = 3000;
+
+bool mayRaceOnCpu(c10::ArrayRef<c10::IValue> arguments) {
+  bool indexed = false;
+  bool large = false;
+  for (const c10::IValue& argument : arguments) {
+    forEachTensor(argument, [&](const at::Tensor& tensor) {
+      // Not a mask, which names no element twice.
+      indexed |= tensor.dtype() == at::kLong || tensor.dtype() == at::kInt;
+      large |= tensor.defined() && tensor.numel() >= kMinParallelElements;
+    });
+  }
+  return indexed && large && at::get_num_threads() > 1;
+}
 
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
@@ -172,13 +192,16 @@ Operator::Operator(const c10::OperatorHandle& handle)
     why_kept_ = "it updates many tensors at once";
   } else if (fused_rnn) {
     why_kept_ = "cuDNN's recurrent layers keep hidden state";
-  } else if (handle.hasTag(at::Tag::nondeterministic_bitwise)) {
+  } else if (
+      handle.hasTag(at::Tag::nondeterministic_bitwise) ||
+      base == "linalg_lstsq") {
     why_kept_ = "it is not deterministic";
   }
   random = handle.hasTag(at::Tag::nondeterministic_seeded);
   generator_argument = schema.argumentIndexWithName("generator");
   keeps_integers = base == "_pack_padded_sequence";
-  races_on_cuda_ = matches(base, kRacesOnCuda);
+  races_on_cpu_ = matches(base, kRaces);
+  races_on_cuda_ = races_on_cpu_ || matches(base, kRacesOnCuda);
   arithmetic_ = arithmeticOf(base);
   convolution = arithmetic_ == Arithmetic::Convolution;
 }
@@ -213,17 +236,22 @@ Role Operator::roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments)
   return evaluating ? Role::Read : role;
 }
 
-const char* Operator::whyKept(c10::Device device) const {
-  if (why_kept_ != nullptr || !device.is_cuda()) {
+const char* Operator::whyKept(
+    c10::ArrayRef<c10::IValue> arguments,
+    c10::Device device) const {
+  if (why_kept_ != nullptr) {
     return why_kept_;
   }
   const at::Context& context = at::globalContext();
-  if (races_on_cuda_ &&
+  const bool races = device.is_cuda()
+      ? races_on_cuda_
+      : races_on_cpu_ && mayRaceOnCpu(arguments);
+  if (races &&
       (!context.deterministicAlgorithms() ||
        context.deterministicAlgorithmsWarnOnly())) {
-    return "it is not deterministic on CUDA";
+    return "its threads race, so it is not deterministic";
   }
-  if (convolution && context.benchmarkCuDNN() &&
+  if (convolution && device.is_cuda() && context.benchmarkCuDNN() &&
       c10::AutogradState::get_tls_state().get_multithreading_enabled()) {
     return "cudnn.benchmark may choose another algorithm on autograd's thread";
   }

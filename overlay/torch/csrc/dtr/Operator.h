@@ -31,7 +31,8 @@ struct Operator {
 
   Role roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments) const;
   // Null if a call on this device can be replayed.
-  const char* whyKept(c10::Device device) const;
+  const char* whyKept(c10::ArrayRef<c10::IValue> arguments, c10::Device device)
+      const;
   // The time of a call in seconds, from the sizes of its arguments.
   double modelCost(
       c10::ArrayRef<c10::IValue> arguments,
@@ -65,6 +66,7 @@ struct Operator {
   // The argument that says whether running statistics are written, if any.
   std::optional<int> training_argument_;
   const char* why_kept_ = nullptr;
+  bool races_on_cpu_ = false;
   bool races_on_cuda_ = false;
   Arithmetic arithmetic_ = Arithmetic::None;
 };

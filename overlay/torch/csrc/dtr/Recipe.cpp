@@ -27,10 +27,17 @@ at::Generator cloneOf(at::Generator& generator) {
 }
 
 void assign(at::Generator& generator, const at::Generator& state) {
+  // It also runs on the way out of an error, when nothing may be refused.
+  const FlagGuard unlimited(runtime().budgets.suspended);
   const at::Tensor bytes = state.get_state();
   const std::lock_guard guard(generator.mutex());
   generator.set_state(bytes);
 }
+
+// The first run has warned already.
+struct IgnoreWarnings final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
 
 void makeWait(const c10::Stream& waiting, const c10::Stream& awaited) {
   if (waiting != awaited) {
@@ -158,6 +165,8 @@ void Recipe::replay() {
   const FlagGuard counted(thread_state.allocating_managed);
   const FlagGuard unseen(thread_state.in_kernel);
   const SettingsGuard settings(*settings_);
+  IgnoreWarnings ignore;
+  const c10::WarningUtils::WarningHandlerGuard silent(&ignore);
 
   // On the first run's stream, to which the inputs and outputs belong.
   const std::optional<c10::Stream> caller = currentStream(device_);

@@ -5,8 +5,8 @@
 #include <ATen/Parallel.h>
 #include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
-#include <torch/csrc/autograd/function.h>
 #include <torch/csrc/dtr/Lock.h>
+#include <torch/csrc/dtr/Phase.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
 
@@ -71,27 +71,13 @@ bool isFresh(const c10::Storage& storage) {
 
 Owner ownerOfResults(Owner of_arguments) {
   // Threads of C++ libraries, gloo's for one, work through raw pointers.
-  if (thread_state.unmanaged ||
-      !(isPythonThread() || autograd::get_current_node())) {
+  if (thread_state.unmanaged || !(isPythonThread() || runsAutogradNode())) {
     return Owner::Nobody;
   }
   if (of_arguments == Owner::User) {
     return Owner::User;
   }
   return runtime().budgets.blockOpen() ? Owner::Block : Owner::Nobody;
-}
-
-Phase currentPhase() {
-  if (c10::GradMode::is_enabled()) {
-    return Phase::Forward;
-  }
-  const auto node = autograd::get_current_node();
-  if (!node) {
-    return Phase::Forward;
-  }
-  // AccumulateGrad is the one node with this sequence number.
-  return node->sequence_nr() == UINT64_MAX ? Phase::Accumulating
-                                           : Phase::Backward;
 }
 
 } // namespace torch::dtr

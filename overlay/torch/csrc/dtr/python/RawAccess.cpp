@@ -5,6 +5,7 @@
 
 #include <torch/csrc/dtr/python/RawAccess.h>
 
+#include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/dtr/Kernels.h>
@@ -29,40 +30,48 @@ enum class Access {
 };
 
 struct Entry {
-  // A method of Tensor, or else a function of torch._C.
-  bool method;
+  // A class of torch._C; null for a function of the module itself.
+  const char* owner;
   const char* name;
   Access access;
 };
 
 // A release may lack some of them.
 constexpr Entry kEntries[] = {
-    {true, "tolist", Access::Read},
-    {true, "is_pinned", Access::Read},
-    {true, "apply_", Access::Write},
-    {true, "map_", Access::Write},
-    {true, "map2_", Access::Write},
-    {true, "untyped_storage", Access::Write},
-    {true, "const_data_ptr", Access::Write},
-    {true, "data_ptr", Access::Pointer},
-    {true, "numpy", Access::ShareOnCpu},
-    {false, "_to_dlpack", Access::Share},
-    {false, "_to_dlpack_versioned", Access::Share},
+    {"TensorBase", "tolist", Access::Read},
+    {"TensorBase", "is_pinned", Access::Read},
+    {"TensorBase", "apply_", Access::Write},
+    {"TensorBase", "map_", Access::Write},
+    {"TensorBase", "map2_", Access::Write},
+    {"TensorBase", "untyped_storage", Access::Write},
+    {"TensorBase", "const_data_ptr", Access::Write},
+    {"TensorBase", "data_ptr", Access::Pointer},
+    {"TensorBase", "numpy", Access::ShareOnCpu},
+    {"StorageBase", "data_ptr", Access::Pointer},
+    {"Generator", "set_state", Access::Read},
+    {nullptr, "_to_dlpack", Access::Share},
+    {nullptr, "_to_dlpack_versioned", Access::Share},
 };
 
-void prepare(PyObject* object, Access access, Hold& hold) {
-  if (object == nullptr || !THPVariable_Check(object)) {
-    return;
+c10::SmallVector<c10::StorageImpl*, 3> storagesIn(PyObject* object) {
+  if (object != nullptr && THPVariable_Check(object)) {
+    return unwrappedStorages(THPVariable_Unpack(object));
   }
-  const Lock lock;
-  Storages& storages = runtime().storages;
-  for (auto* storage : unwrappedStorages(THPVariable_Unpack(object))) {
+  if (object != nullptr && isStorage(object)) {
+    return {createStorage(object).unsafeGetStorageImpl()};
+  }
+  return {};
+}
+
+void prepare(PyObject* object, Access access, Hold& hold) {
+  for (c10::StorageImpl* storage : storagesIn(object)) {
+    const Lock lock;
     if (access == Access::Read ||
         (access == Access::ShareOnCpu && !storage->device().is_cpu())) {
       hold.add(storage);
       hold.restore();
     } else {
-      storages.handOut(
+      runtime().storages.handOut(
           storage,
           access == Access::Write         ? Exposure::None
               : access == Access::Pointer ? Exposure::Pointer
@@ -103,8 +112,9 @@ struct Wrapper {
 
   static void install(const py::module_& core) {
     const Entry& entry = kEntries[index];
-    const py::object owner =
-        entry.method ? py::object(core.attr("TensorBase")) : py::object(core);
+    const py::object owner = entry.owner != nullptr
+        ? py::object(core.attr(entry.owner))
+        : py::object(core);
     if (!py::hasattr(owner, entry.name)) {
       return;
     }

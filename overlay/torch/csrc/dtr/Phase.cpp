@@ -1,0 +1,24 @@
+#include <torch/csrc/dtr/Phase.h>
+
+#include <torch/csrc/autograd/function.h>
+
+namespace torch::dtr {
+
+Phase currentPhase() {
+  if (c10::GradMode::is_enabled()) {
+    return Phase::Forward;
+  }
+  const auto node = autograd::get_current_node();
+  if (!node) {
+    return Phase::Forward;
+  }
+  // AccumulateGrad is the one node with this sequence number.
+  return node->sequence_nr() == UINT64_MAX ? Phase::Accumulating
+                                           : Phase::Backward;
+}
+
+bool runsAutogradNode() {
+  return static_cast<bool>(autograd::get_current_node());
+}
+
+} // namespace torch::dtr
