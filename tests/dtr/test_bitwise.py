@@ -103,19 +103,26 @@ def test_every_form(name, dtype, device):
         assert_replayed(f"aten::{name}", f"aten::{name}_")
 
 
-def test_bitwise_and_of_a_checkpoint_with_itself(device):
-    a = torch.tensor([-1, -2, 3], dtype=torch.int8, device=device).checkpoint()
+# Three bytes are too few to be evicted, so the same values are also tried many times over.
+repeated = pytest.mark.parametrize("times", [1, 100])
+
+
+@repeated
+def test_bitwise_and_of_a_checkpoint_with_itself(times, device):
+    plain = torch.tensor([-1, -2, 3] * times, dtype=torch.int8, device=device)
+    a = plain.checkpoint()
     result = torch.bitwise_and(a, a)
     assert result.is_checkpoint()
-    assert torch.dtr.evict(result)
-    assert_same(result.decheckpoint(), torch.tensor([-1, -2, 3], dtype=torch.int8, device=device))
+    assert torch.dtr.evict(result) or times == 1
+    assert_same(result.decheckpoint(), plain)
 
 
-def test_in_place_xor_of_a_checkpoint_leaves_earlier_results_alone(device):
-    a = torch.tensor([-1, -2, 3], dtype=torch.int8, device=device).checkpoint()
+@repeated
+def test_in_place_xor_of_a_checkpoint_leaves_earlier_results_alone(times, device):
+    a = torch.tensor([-1, -2, 3] * times, dtype=torch.int8, device=device).checkpoint()
     earlier = [torch.bitwise_and(a, a), a + 1]
-    assert all(torch.dtr.evict(result) for result in earlier)
+    assert all(torch.dtr.evict(result) for result in earlier) or times == 1
     a ^= 5
     assert a.is_checkpoint()
-    assert a.tolist() == [-6, -5, 6]
-    assert [result.tolist() for result in earlier] == [[-1, -2, 3], [0, -1, 4]]
+    assert a.tolist() == [-6, -5, 6] * times
+    assert [result.tolist() for result in earlier] == [[-1, -2, 3] * times, [0, -1, 4] * times]

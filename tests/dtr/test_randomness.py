@@ -1,9 +1,11 @@
 """A replay draws the same numbers as the first run, and leaves every generator alone."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_stock, assert_replayed, assert_same
+from support import assert_matches_stock, assert_replayed, assert_same, seed
 
 LAYERS = {
     "dropout": F.dropout,
@@ -121,6 +123,24 @@ def test_a_seed_set_in_the_block_stays():
     assert torch.initial_seed() == 1234
     assert not drawn.equal(expected)
     assert_same(torch.rand(9), torch.rand(9, generator=torch.Generator().manual_seed(1234)))
+
+
+def test_any_tight_budget_replays_or_raises():
+    """Saving and restoring a generator takes memory too, and running out then is no crash."""
+
+    def program():
+        seed()
+        drawn = [torch.randn(256) for _ in range(12)]
+        return [tensor.sum().item() for tensor in drawn], torch.rand(1)
+
+    expected, met = program(), 0
+    for kibibytes in range(2, 25):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            with torch.dtr.budget(kibibytes * 1024):
+                actual = program()
+            assert_same(actual, expected)
+            met += torch.dtr.stats().rematerializations > 0
+    assert met
 
 
 def test_dropout_under_a_budget(device):
