@@ -22,6 +22,7 @@ from torchfork import cuda, layout, process
 from torchfork.abi import abi_flags
 from torchfork.base import UnpackedBase
 from torchfork.errors import GraftError
+from torchfork.operators import Generated
 from torchfork.target import Target
 from torchfork.toolchain import Toolchain, job_count
 
@@ -33,6 +34,11 @@ _COMPILE_FLAGS = (
     "-fvisibility-inlines-hidden",
     "-Wall",
 )
+# Only ATen's part of the overlay sees the generated headers, so the rest is not compiled anew.
+_ATEN_FLAGS = "-Igenerated -Ioverlay/aten/src"
+_GENERATED_SOURCE = "generated/Operators.cpp"
+# It is thin glue around calls into torch, and every edit of the operator yaml waits for it.
+_GENERATED_FLAGS = "-O1"
 _TORCH_SYMBOL = re.compile(r"_Z(T[VIS])?NK?(3c10|2at|5torch|6caffe2)")
 
 
@@ -44,9 +50,13 @@ class Extension:
 
 
 def build_extension(
-    target: Target, toolchain: Toolchain, unpacked: UnpackedBase, sources: Sequence[str]
+    target: Target,
+    toolchain: Toolchain,
+    unpacked: UnpackedBase,
+    sources: Sequence[str],
+    generated: Generated | None,
 ) -> Extension:
-    """Compile and link `sources`, which are paths in the target's tree."""
+    """Compile and link `sources`, which are paths in the target's tree, and generated code."""
     torch = unpacked.folder / "torch"
     links = {"overlay": target.tree_folder, "torch": torch, "python": target.python.include}
     system_includes = ["torch/include", "torch/include/torch/csrc/api/include", "python"]
@@ -63,6 +73,15 @@ def build_extension(
         sources = [source for source in sources if not layout.needs_cuda(source)]
     if not sources:
         raise GraftError(f"{target.tree_folder} holds no .cpp file of the overlay to compile.")
+    inputs = [f"overlay/{source}" for source in sorted(sources)]
+    remedy = "The overlay did not compile; the first error is above."
+    if generated:
+        links["generated"] = generated.folder
+        inputs.insert(0, _GENERATED_SOURCE)  # the slowest to compile
+        remedy += (
+            f" If it is in {_GENERATED_SOURCE}, look for the formula or kernel of that line in the "
+            f"operator yaml. The generated files are in {generated.folder}."
+        )
 
     extension = Extension(
         path=target.build_folder / f"_C{target.python.extension_suffix}",
@@ -83,15 +102,19 @@ def build_extension(
         ),
     )
     _link_inputs(target.build_folder, links)
-    plan = _ninja_file(toolchain, extension, sorted(sources))
+    plan = _ninja_file(toolchain, extension, inputs)
     (target.build_folder / "build.ninja").write_text(plan, encoding="utf-8")
     process.run(
         [Path(ninja.BIN_DIR, "ninja"), "-C", target.build_folder, f"-j{job_count()}"],
         # On a miss, take the headers from -MD rather than from an extra run of the preprocessor.
         env={"CCACHE_DEPEND": "1", "NINJA_STATUS": "[%f/%t, %es] "},
-        remedy="The overlay did not compile; the first error is above.",
+        remedy=remedy,
     )
-    _check_symbols(extension.path, [torch / f"lib/lib{library}.so" for library in libraries])
+    paths = [torch / f"lib/lib{library}.so" for library in libraries]
+    if missing := _missing_symbols(extension.path, paths):
+        cause = "the overlay uses what it does not define and this torch does not export:"
+        derivatives = generated.explain(missing) if generated else []
+        raise GraftError("\n".join([cause, *missing, *derivatives]))
     return extension
 
 
@@ -106,7 +129,7 @@ def _link_inputs(folder: Path, links: Mapping[str, Path]) -> None:
         (folder / name).symlink_to(destination)
 
 
-def _ninja_file(toolchain: Toolchain, extension: Extension, sources: Sequence[str]) -> str:
+def _ninja_file(toolchain: Toolchain, extension: Extension, inputs: Sequence[str]) -> str:
     def words(command: Iterable[str]) -> str:
         return shlex.join(command).replace("$", "$$")
 
@@ -117,7 +140,7 @@ def _ninja_file(toolchain: Toolchain, extension: Extension, sources: Sequence[st
     writer.rule(
         "compile",
         # The comment makes a new release of the compiler a new command, which ninja runs again.
-        f"{compile_} -MD -MF $out.d -c $in -o $out # {words([toolchain.version])}",
+        f"{compile_} $flags -MD -MF $out.d -c $in -o $out # {words([toolchain.version])}",
         description="Compiling $in",
         depfile="$out.d",
         deps="gcc",
@@ -127,17 +150,23 @@ def _ninja_file(toolchain: Toolchain, extension: Extension, sources: Sequence[st
         f"{words(toolchain.compiler)} $in {words(extension.link_flags)} -o $out",
         description="Linking $out",
     )
-    objects = [f"objects/{source}.o" for source in sources]
-    for source, object_ in zip(sources, objects, strict=True):
-        writer.build([object_], "compile", [f"overlay/{source}"])
+    objects = [f"objects/{source.removeprefix('overlay/')}.o" for source in inputs]
+    for source, object_ in zip(inputs, objects, strict=True):
+        writer.build([object_], "compile", [source], variables={"flags": _own_flags(source)})
     writer.build([extension.path.name], "link", objects)
     return text.getvalue()
 
 
-def _check_symbols(module: Path, libraries: Sequence[Path]) -> None:
-    """Refuse a module that would break `import torch`.
+def _own_flags(source: str) -> str:
+    if source == _GENERATED_SOURCE:
+        return f"{_ATEN_FLAGS} {_GENERATED_FLAGS}"
+    return _ATEN_FLAGS if source.startswith("overlay/aten/") else ""
 
-    The linker cannot be asked to: it must leave Python's own symbols undefined.
+
+def _missing_symbols(module: Path, libraries: Sequence[Path]) -> list[str]:
+    """Return the C++ names for lack of which the module would break `import torch`.
+
+    The linker cannot be asked: it must leave Python's own symbols undefined.
     """
 
     def symbols(option: str, *paths: Path) -> set[str]:
@@ -145,8 +174,5 @@ def _check_symbols(module: Path, libraries: Sequence[Path]) -> None:
         return {row[0].partition("@")[0] for row in rows if len(row) > 1 and row[1] not in "wv"}
 
     wanted = set(filter(_TORCH_SYMBOL.match, symbols("--undefined-only", module)))
-    if missing := sorted(wanted - symbols("--defined-only", *libraries)):
-        raise GraftError(
-            "the overlay uses what it does not define and this torch does not export:\n"
-            + process.capture(["c++filt", *missing]).strip()
-        )
+    missing = sorted(wanted - symbols("--defined-only", *libraries))
+    return process.capture(["c++filt", *missing]).splitlines() if missing else []

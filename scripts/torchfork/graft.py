@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.tags import Tag
 from packaging.version import Version
 
-from torchfork import files, layout, manifest, wheel
+from torchfork import files, layout, manifest, operators, wheel
 from torchfork.base import UnpackedBase
 from torchfork.errors import GraftError
 from torchfork.extension import build_extension
@@ -29,15 +29,19 @@ def graft(target: Target, rebased: Rebased, toolchain: Toolchain) -> Path:
 
     unpacked = target.base.unpack(target.project.cache)
     sources = [path for path, role in roles.items() if role is Role.COMPILED]
-    extension = build_extension(target, toolchain, unpacked, sources)
+    has_operators = Role.GENERATED in roles.values()
+    generated = operators.generate(target, rebased, unpacked) if has_operators else None
+    extension = build_extension(target, toolchain, unpacked, sources, generated)
 
     version = manifest.fork_version(target, manifest.stack_hash(rebased, toolchain))
     tag = _tag(target)
     dist_info = f"torch-{version}.dist-info"
     changes = {
-        path: None if statuses[path] == "D" else (rebased.tree.path / path).read_bytes()
+        layout.wheel_path(path): (
+            None if statuses[path] == "D" else (rebased.tree.path / path).read_bytes()
+        )
         for path, role in roles.items()
-        if role is Role.PACKAGED
+        if role in (Role.PACKAGED, Role.GENERATED)
     }
     changes |= _renamed(unpacked, dist_info, version, tag)
     changes[layout.EXTENSION + target.python.extension_suffix] = extension.path.read_bytes()

@@ -6,6 +6,11 @@ from pathlib import PurePosixPath
 VERSION_FILE = "torch/version.py"
 MANIFEST = "torch/dtr/build_info.json"
 EXTENSION = "torch/dtr/_C"
+OPERATOR_YAML = ("aten/src/ATen/native/native_functions.yaml", "tools/autograd/derivatives.yaml")
+OPERATOR_LISTS = (
+    "tools/autograd/gen_variable_type.py"  # says which derivatives suit complex numbers
+)
+OPERATOR_FILES = (*OPERATOR_YAML, OPERATOR_LISTS)
 
 _PACKAGES = ("torch/", "torchgen/", "functorch/")
 _SOURCE_SUFFIXES = (".py", ".pyi", ".yaml", ".jinja")
@@ -24,6 +29,7 @@ class Role(Enum):
 
     PACKAGED = auto()  # goes into the wheel at the same path
     COMPILED = auto()  # goes into the extension module
+    GENERATED = auto()  # is packaged, and code generated from it goes into the extension module
     UNSHIPPED = auto()  # a new header, build file or document
     SOURCE_ONLY = auto()  # takes effect only if upstream's own code is rebuilt
 
@@ -38,6 +44,14 @@ def tree_path(member: str) -> str | None:
     return member if member.endswith(_SOURCE_SUFFIXES) else None
 
 
+def wheel_path(path: str) -> str:
+    """Return where the wheel has this file of upstream's tree."""
+    for packaged, original in _MOVED_BY_PACKAGING.items():
+        if path.startswith(original):
+            return packaged + path.removeprefix(original)
+    return path
+
+
 def is_native(path: str) -> bool:
     return path.endswith((".cpp", *_HEADER_SUFFIXES, *_OTHER_NATIVE_SUFFIXES))
 
@@ -47,6 +61,8 @@ def needs_cuda(path: str) -> bool:
 
 
 def role(path: str, *, is_new: bool) -> Role:
+    if path in OPERATOR_FILES:
+        return Role.GENERATED
     if not is_new:
         return Role.SOURCE_ONLY if path.startswith(_CODE_GENERATION) else Role.PACKAGED
     if path.endswith(".cpp"):

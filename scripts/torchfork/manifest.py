@@ -1,5 +1,6 @@
 """What a built wheel says about itself: its version, and `torch.dtr.build_info()`."""
 
+import dataclasses
 import hashlib
 import json
 
@@ -55,6 +56,7 @@ def render_manifest(
             {"file": outcome.patch.name, "sha256": outcome.sha256, "status": outcome.status.value}
             for outcome in rebased.outcomes
         ],
+        "absorbed": [dataclasses.asdict(change) for change in target.project.series.absorbed],
         "toolchain": {
             "compiler": toolchain.version,
             "python": target.python.version,

@@ -69,6 +69,8 @@ def rebase(target: Target) -> Rebased:
                 outcomes.append(_apply(patch, repo, chain))
             except DoesNotApply as paths:
                 raise _stop_at(patch, str(paths), target, tree, chain.tip) from None
+        for change in target.project.series.absorbed:
+            log.info("  %-9s  %s (%s)", Status.ABSORBED.value, change.name, change.upstream)
         overlay = _add_overlay(target.project.overlay, repo, chain)
         tree.move_to(chain.tip)
 

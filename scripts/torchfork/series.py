@@ -30,10 +30,20 @@ class Patch:
 
 
 @dataclass(frozen=True)
+class Absorbed:
+    """A change that the fork needs and upstream has taken in, so that it is no patch any more."""
+
+    name: str
+    upstream: str  # the pull request or commit
+    probe: str  # a test of the DTR suite, as pytest names it, that fails if the change is undone
+
+
+@dataclass(frozen=True)
 class Series:
     path: Path
     revision: int
     patches: tuple[Patch, ...]
+    absorbed: tuple[Absorbed, ...]
 
     def patches_for(self, pin: Pin) -> list[Patch]:
         return [p for p in self.patches if p.versions.contains(pin.release, prereleases=True)]
@@ -41,7 +51,7 @@ class Series:
 
 def load_series(path: Path) -> Series:
     """Read the series, and check that it lists each patch file beside it exactly once."""
-    document = yamlfile.load(path, version=1, keys=["revision", "patches"])
+    document = yamlfile.load(path, version=1, keys=["revision", "patches"], optional=["absorbed"])
     revision = int(document["revision"].matching("[0-9]+", "a whole number"))
     folder = path.parent
     on_disk = sorted(
@@ -64,7 +74,18 @@ def load_series(path: Path) -> Series:
         raise ConfigError(
             f"{path}: {', '.join(unlisted)} is not listed. Add an entry for it, or delete the file."
         )
-    return Series(path, revision, tuple(patches.values()))
+    entries = document["absorbed"].items() if "absorbed" in document else []
+    absorbed = tuple(_parse_absorbed(entry, folder.parent) for entry in entries)
+    return Series(path, revision, tuple(patches.values()), absorbed)
+
+
+def _parse_absorbed(entry: yamlfile.Value, root: Path) -> Absorbed:
+    fields = entry.record(["name", "upstream", "probe"])
+    probe = fields["probe"].matching(r"tests/dtr/\S+\.py::\w+", "like tests/dtr/FILE.py::TEST")
+    file, _, test = probe.partition("::")
+    if not (root / file).is_file() or f"def {test}(".encode() not in (root / file).read_bytes():
+        raise fields["probe"].error(f"there is no test {test} in {root / file}")
+    return Absorbed(fields["name"].text(), fields["upstream"].text(), probe)
 
 
 def _parse_patch(entry: yamlfile.Value, folder: Path) -> Patch:

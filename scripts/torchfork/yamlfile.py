@@ -86,8 +86,10 @@ class Value:
         return entries
 
 
-def load(path: Path, *, version: int, keys: Collection[str]) -> dict[str, Value]:
-    """Read a file that says `format: <version>` and has exactly `keys` besides."""
+def load(
+    path: Path, *, version: int, keys: Collection[str], optional: Collection[str] = ()
+) -> dict[str, Value]:
+    """Read a file that says `format: <version>` and has `keys`, and maybe `optional`, besides."""
     try:
         with path.open("rb") as file:
             node = yaml.compose(file, yaml.SafeLoader)
@@ -102,4 +104,4 @@ def load(path: Path, *, version: int, keys: Collection[str]) -> dict[str, Value]
     found = document.entries().get("format")
     if found and found.text() != str(version):
         raise found.error(f"this torchfork reads format {version}, not {found.text()}")
-    return document.record(["format", *keys])
+    return document.record(["format", *keys], optional)

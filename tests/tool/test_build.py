@@ -13,7 +13,7 @@ from packaging.utils import parse_wheel_filename
 from torchfork import wheel
 
 HEADER = "torch/csrc/dtr/Answer.h"
-YAML = "aten/src/ATen/native/native_functions.yaml"
+TAGS = "aten/src/ATen/native/tags.yaml"
 
 
 def members(path):
@@ -126,7 +126,7 @@ def test_extra_flags_make_another_version(fork, monkeypatch):
         ("c10/Core.cpp", "old\n", ""),
         ("c10/Core.cpp", "old\n", "build_wiring: true"),
         ("CMakeLists.txt", "old\n", ""),
-        (YAML, "- func: add\n", ""),
+        (TAGS, "- tag: core\n", ""),
     ],
 )
 def test_no_patch_is_dropped_silently(fork, path, old, extra):

@@ -36,6 +36,7 @@ def test_the_tree_is_upstream_then_patches_then_overlay(fork):
     assert (fork.tree / INIT).read_text() == PATCHED
     assert git(fork.tree, "ls-files").split() == [
         "aten/src/ATen/native/native_functions.yaml",
+        "aten/src/ATen/native/tags.yaml",
         INIT,
         HEADER,
         "torch/csrc/dtr/Module.cpp",

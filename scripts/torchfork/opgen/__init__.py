@@ -1,0 +1,5 @@
+"""The pin's own torchgen, applied to just the operators that the stack changes.
+
+This package imports `torchgen` and `tools.autograd` from the patched tree, so it runs in a process
+of its own, which `torchfork.operators` starts. It uses nothing else of torchfork.
+"""
