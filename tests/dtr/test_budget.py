@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -152,7 +153,7 @@ def test_an_impossible_budget_says_what_was_needed_and_the_next_block_works():
 def test_warns_once_of_thrashing_with_a_budget_that_does():
     with pytest.warns(UserWarning, match="torch.dtr") as caught:
         assert_matches_stock(
-            lambda: chain_gradient(256), torch.dtr.budget(8 * UNIT, deterministic=True)
+            lambda: chain_gradient(256), torch.dtr.budget(6 * UNIT + SCALARS, deterministic=True)
         )
     (warning,) = caught
     suggested = re.search(r"A budget of (.*?) should do", str(warning.message))[1]
@@ -191,3 +192,42 @@ def test_build_info_describes_this_wheel():
     assert info["version"] == torch.__version__
     assert info["pin"]["commit"] == torch.version.git_version
     assert "import-dtr.patch" in [patch["file"] for patch in info["patches"]]
+
+
+def test_history_gives_way_when_it_holds_the_memory_that_is_needed():
+    with torch.dtr.budget(2.5 * UNIT):
+        x = torch.empty(UNIT // 4)
+        x[:1], x[1:] = 1, 1
+        x = x * 2
+        assert torch.dtr.evict(x)
+        x = x + 1
+    assert_replayed("aten::mul")
+    assert_same(x, torch.full([UNIT // 4], 3.0))
+
+
+def test_a_copy_of_a_shape_does_not_need_the_data():
+    x = unit()
+    with torch.dtr.budget(1.5 * UNIT):
+        y = x.sin()
+        zeros = torch.zeros_like(y)
+        assert torch.dtr.is_evicted(y)
+        assert torch.dtr.evict(zeros)
+        assert not zeros.any()
+        assert torch.dtr.stats().replayed == {"aten::zeros_like": 1}
+
+
+def test_a_hopeless_request_evicts_nothing():
+    x = unit()
+    with torch.dtr.budget(4 * UNIT):
+        y = x.sin()
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.empty(5 * UNIT, dtype=torch.uint8)
+        assert not torch.dtr.is_evicted(y)
+
+
+def test_a_block_may_end_on_another_thread():
+    budget = torch.dtr.budget("1GiB")
+    budget.__enter__()
+    with ThreadPoolExecutor() as pool:
+        pool.submit(budget.__exit__, None, None, None).result()
+    assert not torch.dtr._C.is_active()

@@ -143,13 +143,30 @@ def test_convolutions_keep_the_algorithm_that_cudnn_timed():
 
 
 @pytest.mark.cuda
-def test_graph_capture_is_refused():
-    x = torch.ones(8, device="cuda")
-    graph = torch.cuda.CUDAGraph()
-    with (
-        torch.dtr.budget("100%"),
-        torch.cuda.stream(torch.cuda.Stream()),
-        pytest.raises(RuntimeError, match="cannot manage CUDA graphs"),
-    ):
-        graph.capture_begin()
-    assert_same(x + x, x * 2)
+def test_gradients_that_cross_streams():
+    x = torch.randn(UNIT // 4, device="cuda", requires_grad=True)
+    side, main = torch.cuda.Stream(), torch.cuda.current_stream()
+
+    def program():
+        y = x
+        for _ in range(8):
+            y = y.sin().cos().tanh().sin()
+            side.wait_stream(main)
+            with torch.cuda.stream(side):
+                y = y.cos()
+            main.wait_stream(side)
+        return torch.autograd.grad(y.sum(), x)
+
+    assert_matches_stock(program, torch.dtr.budget(room(32)))
+
+
+@pytest.mark.cuda
+def test_random_numbers_for_another_device_are_kept():
+    x = torch.ones(1024)
+    assert_matches_stock(lambda: torch.randn_like(x, device="cuda").sin() + 1)
+
+
+@pytest.mark.parametrize("method", ["capture_begin", "replay"])
+def test_cuda_graphs_are_refused_before_they_do_anything(method):
+    with torch.dtr.budget("1GiB"), pytest.raises(RuntimeError, match=f"CUDAGraph.{method}"):
+        getattr(torch.cuda.CUDAGraph, method)(None)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
 UNLIMITED: int
 
@@ -22,6 +22,9 @@ def pin(tensor: Tensor, /) -> None: ...
 def pin_all() -> None: ...
 def hand_out(tensors: list[Tensor], /) -> None:
     """Restore and keep tensors that code outside the dispatcher is about to read or write."""
+
+def share(storage: UntypedStorage, /) -> None:
+    """Note that the storage may be written through an alias from now on."""
 
 def is_active() -> bool:
     """Return whether a budget is open or a managed tensor lives."""

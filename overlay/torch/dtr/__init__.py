@@ -16,7 +16,7 @@ import os
 from importlib import resources
 from typing import Any
 
-from torch.dtr import _C, _original
+from torch.dtr import _C, _guards, _original
 from torch.dtr import _compiled as _compiled
 from torch.dtr._blocks import budget, check
 from torch.dtr._inspect import Stats, evict, is_evicted, stats
@@ -37,6 +37,7 @@ for _public in (Stats, budget, check, evict, is_evicted, stats):
     _public.__module__ = __name__
 
 _original.install()
+_guards.install()
 os.register_at_fork(
     before=_C.before_fork,
     after_in_parent=_C.after_fork_in_parent,

@@ -16,7 +16,8 @@ class Block(contextlib.ContextDecorator):
 
     def __init__(self, open_budget: Callable[[], _C.Budget]) -> None:
         self._open_budget = open_budget
-        self._exits: dict[int, list[contextlib.ExitStack]] = {}
+        self._exits: list[tuple[int, contextlib.ExitStack]] = []
+        self._lock = threading.Lock()
 
     def __enter__(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -25,10 +26,15 @@ class Block(contextlib.ContextDecorator):
                 # must run on the thread of the first run.
                 stack.enter_context(torch.autograd.set_multithreading_enabled(False))
             stack.callback(_C.close, self._open_budget())
-            self._exits.setdefault(threading.get_ident(), []).append(stack.pop_all())
+            self._exits.append((threading.get_ident(), stack.pop_all()))
 
     def __exit__(self, *exception: object) -> None:
-        self._exits[threading.get_ident()].pop().close()
+        with self._lock:
+            # A generator or a coroutine may leave on another thread than it entered on.
+            own = [entry for entry in self._exits if entry[0] == threading.get_ident()]
+            entry = (own or self._exits)[-1]
+            self._exits.remove(entry)
+        entry[1].close()
 
 
 def budget(

@@ -3,7 +3,6 @@
 #include <c10/util/Exception.h>
 #include <torch/csrc/dtr/Allocators.h>
 #include <torch/csrc/dtr/Runtime.h>
-#include <torch/csrc/dtr/ThreadState.h>
 
 #include <algorithm>
 #include <iomanip>
@@ -16,6 +15,7 @@ namespace {
 // Warn when replays have taken this many times the program's own work.
 constexpr double kThrashingFactor = 3;
 constexpr size_t kThrashingMinReplays = 100;
+constexpr size_t kToleratedRecordBytes = 256 << 10;
 
 int64_t usedBytes(Pool pool) {
 #ifdef USE_CUDA
@@ -119,12 +119,14 @@ void Budgets::update() {
   bool block_open = false;
   checking_ = deterministic_ = false;
   small_bytes_ = kSmallBytes;
+  host_limit_ = kUnlimited;
   for (const auto& budget : open_) {
     if (budget->lifted) {
       continue;
     }
     block_open |= budget->is_block;
     checking_ |= budget->check;
+    host_limit_ = std::min<size_t>(host_limit_, limitOf(*budget, 0));
     deterministic_ |= budget->deterministic;
     for (const int64_t limit : budget->limits) {
       small_bytes_ = std::min<size_t>(small_bytes_, limit / kSmallBytes);
@@ -143,20 +145,49 @@ void Budgets::makeRoom(Pool pool, size_t bytes, size_t slack) {
     if (limit == kUnlimited) {
       continue;
     }
+    if (bytes > static_cast<size_t>(limit)) {
+      refuse(pool, bytes, *open_[i]);
+    }
     const int64_t base = baseOf(*open_[i], pool);
     const auto excess = [&] {
       return usedBytes(pool) - base + static_cast<int64_t>(bytes) - limit;
     };
     for (int64_t over = excess(); over + static_cast<int64_t>(slack) > 0;
          over = excess()) {
-      if (!evictSome(pool, over + slack)) {
-        if (over > 0) {
-          refuse(pool, bytes, *open_[i]);
-        }
+      if (evictSome(pool, over + slack)) {
+        continue;
+      }
+      if (over <= 0) {
         break;
+      }
+      if (!freeOrphans(over)) {
+        refuse(pool, bytes, *open_[i]);
       }
     }
   }
+}
+
+// The last resort. What is resident now is needed now, so keeping it costs
+// nothing yet, and may free old values that only its recipe was holding.
+bool Budgets::freeOrphans(size_t wanted) {
+  const size_t before = graph_.orphanBytes();
+  for (size_t slot = graph_.replayable().size();
+       slot-- > 0 && before >= wanted;) {
+    if (slot < graph_.replayable().size() &&
+        graph_.replayable()[slot]->resident) {
+      auto& buffer = static_cast<Buffer&>(*graph_.replayable()[slot]);
+      buffer.kept_because = "its history was dropped";
+      graph_.seal(buffer);
+    }
+  }
+  return graph_.orphanBytes() < before;
+}
+
+size_t Budgets::hostSlack() const {
+  const size_t records = graph_.callCount() * kBytesPerCall;
+  const size_t tolerated = std::max(host_limit_ / 32, kToleratedRecordBytes);
+  return records > tolerated ? std::min(records - tolerated, host_limit_ / 4)
+                             : 0;
 }
 
 bool Budgets::evictSome(Pool pool, size_t bytes) {
@@ -194,7 +225,6 @@ void Budgets::evictAll() {
 
 void Budgets::refuse(Pool pool, size_t bytes, const Budget& budget) {
   const int64_t used = usedBytes(pool) - baseOf(budget, pool);
-  thread_state.allocation_refused = true;
   TORCH_CHECK_WITH(
       OutOfMemoryError,
       false,

@@ -10,6 +10,8 @@
 namespace torch::dtr {
 
 constexpr int64_t kUnlimited = INT64_MAX;
+// The host memory of a recorded call, with its share of autograd's graph.
+constexpr size_t kBytesPerCall = 1024;
 
 struct Statistics {
   // For each pool.
@@ -77,6 +79,9 @@ class Budgets {
   // Evicts until `bytes` more fit, and `slack` beyond if it can. Throws
   // OutOfMemoryError if they do not fit.
   void makeRoom(Pool pool, size_t bytes, size_t slack = 0);
+  // The records of many small calls, ours and autograd's, are host memory too.
+  // This is the room to leave for them, so that the process keeps to the limit.
+  size_t hostSlack() const;
   // Evicts at least `bytes` if it can. Returns whether it evicted anything.
   bool evictSome(Pool pool, size_t bytes);
   bool evict(Value& value);
@@ -92,6 +97,7 @@ class Budgets {
 
  private:
   void update();
+  bool freeOrphans(size_t wanted);
   [[noreturn]] void refuse(Pool pool, size_t bytes, const Budget& budget);
 
   Graph& graph_;
@@ -102,6 +108,7 @@ class Budgets {
   bool checking_ = false;
   bool deterministic_ = false;
   size_t small_bytes_ = kSmallBytes;
+  size_t host_limit_ = kUnlimited;
 
   static constexpr size_t kSmallBytes = 256;
 };

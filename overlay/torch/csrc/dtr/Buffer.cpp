@@ -41,6 +41,10 @@ struct Tripwire {
 
   static void remove(Buffer&) {}
 
+  static Buffer* behind(const c10::DataPtr&) {
+    return nullptr;
+  }
+
   static bool tripped(const Buffer&) {
     return false;
   }
@@ -92,6 +96,14 @@ struct Tripwire {
     buffer.spare_wire_.clear();
   }
 
+  static Buffer* behind(const c10::DataPtr& pointer) {
+    const auto it = byAddress().find(pointer.get());
+    return it != byAddress().end() &&
+            &pointerOf(*it->second->storage_) == &pointer
+        ? it->second
+        : nullptr;
+  }
+
   static bool tripped(const Buffer& buffer) {
     return !c10::impl::cow::is_cow_data_ptr(pointerOf(*buffer.storage_));
   }
@@ -125,18 +137,19 @@ Buffer::Buffer(const c10::Storage& storage)
 }
 
 bool Buffer::canWatch(c10::StorageImpl& storage) {
-  static const c10::DeleterFnPtr from_blob =
-      c10::InefficientStdFunctionContext::makeDataPtr(
-          nullptr, [](void*) {}, c10::kCPU)
-          .get_deleter();
   const c10::DataPtr& pointer = pointerOf(storage);
   if (pointer.get_context() == nullptr || !Tripwire::available(storage)) {
     return false;
   }
-  // Besides plain allocations, weights mapped from a file. Not memory from
-  // NumPy or DLPack, nor pinned memory, which a device may be writing to.
+  // Not memory from NumPy, DLPack or another process, nor pinned memory, which
+  // a device may be writing to.
   return pointer.get_context() == pointer.get() ||
-      (storage.allocator() == nullptr && pointer.get_deleter() != from_blob);
+      pointer.get_deleter() == slice_deleter;
+}
+
+Buffer* Buffer::behind(const c10::DataPtr& pointer) {
+  Buffer* buffer = pointer.cast_context<Buffer>(&onDeath);
+  return buffer != nullptr ? buffer : Tripwire::behind(pointer);
 }
 
 bool Buffer::unwatch() {

@@ -54,6 +54,11 @@ class Buffer final : public Value {
 
   // False for memory that others can write without going through the storage.
   static bool canWatch(c10::StorageImpl& storage);
+  // The deleter of a slice of another storage, which is how weights are mapped
+  // from a file. Only Python makes those, so the module sets this.
+  static inline c10::DeleterFnPtr slice_deleter = nullptr;
+  // The buffer that a storage's pointer stands in for, if it is a stand-in.
+  static Buffer* behind(const c10::DataPtr& pointer);
 
   // Null once the storage is dead or no longer watched.
   c10::StorageImpl* storage() const {
@@ -110,6 +115,8 @@ class Buffer final : public Value {
   friend struct Tripwire;
 };
 
+// None on the host.
+std::optional<c10::Stream> currentStream(c10::Device device);
 // Memory from the device's allocator, and so within the budget.
 c10::Allocator* allocatorFor(c10::Device device);
 c10::DataPtr allocateBytes(c10::Device device, size_t bytes);

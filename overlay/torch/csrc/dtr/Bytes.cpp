@@ -30,6 +30,13 @@ at::Tensor asTensor(const void* address, c10::Device device, size_t bytes) {
 
 } // namespace
 
+std::optional<c10::Stream> currentStream(c10::Device device) {
+  if (!device.is_cuda()) {
+    return std::nullopt;
+  }
+  return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getStream(device);
+}
+
 c10::Allocator* allocatorFor(c10::Device device) {
   return device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
                           : c10::GetCPUAllocator();

@@ -40,14 +40,14 @@ class CpuAllocator final : public c10::Allocator {
     const bool counted =
         thread_state.allocating_managed || runtime().budgets.blockOpen();
     if (locked && counted) {
-      runtime().budgets.makeRoom(0, bytes);
+      runtime().budgets.makeRoom(0, bytes, runtime().budgets.hostSlack());
     }
     c10::DataPtr result = counted ? take(bytes) : base_->allocate(bytes);
     if (locked && counted) {
       runtime().budgets.noteUsage(0);
     }
     if (locked && !thread_state.in_kernel) {
-      runtime().storages.noteAllocation(result.get());
+      runtime().storages.noteAllocation(result.get(), std::nullopt);
     }
     return result;
   }

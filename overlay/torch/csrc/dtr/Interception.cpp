@@ -35,11 +35,11 @@ const Names kLengthReaders = {
     "aten::_pack_padded_sequence_backward",
     "aten::_pad_packed_sequence",
     "aten::ctc_loss.Tensor",
+    "aten::sparse_coo_tensor.indices",
     "aten::tensor_split.tensor_indices_or_sections",
 };
 const Names kRawComposites = {
     "aten::_rowwise_prune",
-    "aten::_saturate_weight_to_fp16",
     "aten::_sobol_engine_draw",
     "aten::_sobol_engine_ff_",
     "aten::_sobol_engine_initialize_state_",
@@ -133,7 +133,9 @@ class Interceptor {
       registerKernel(*handle, DispatchKey::AutogradCPU, kernel);
       registerKernel(*handle, DispatchKey::AutogradCUDA, kernel);
       // For inference mode, which has no autograd keys.
-      intercept(*handle, kernel);
+      if (!handle->hasKernelForDispatchKey(kKey)) {
+        intercept(*handle, kernel);
+      }
     }
   }
 

@@ -148,7 +148,10 @@ class Invocation {
         if (!plain) {
           keep(kNotPlain);
         }
-        const Role role = op_.roleOf(i, values_);
+        Role role = op_.roleOf(i, values_);
+        if (role == Role::Shape && !plain) {
+          role = Role::Read;
+        }
         for (c10::StorageImpl* storage : storagesOf(tensor)) {
           operands_.push_back(
               {plain ? &tensor : nullptr, storage, position, role});
@@ -165,7 +168,9 @@ class Invocation {
 
   void holdOperands(Hold& hold) {
     for (Operand& operand : operands_) {
-      operand.buffer = hold.add(operand.storage);
+      if (operand.role != Role::Shape) {
+        operand.buffer = hold.add(operand.storage);
+      }
     }
     hold.restore();
     for (const Operand& operand : operands_) {
@@ -173,12 +178,16 @@ class Invocation {
       if (buffer == nullptr) {
         continue;
       }
+      // A signal handler ran between the replays, and wrote to it or saved it.
+      if (buffer->storage() == nullptr) {
+        keep(kReadsShared);
+      }
       reads_gradient_ |= buffer->traits.gradient;
       // Its memory would go back to its own stream while this one reads it.
       if (buffer->stream && buffer->stream != currentStream(buffer->device())) {
         storages_.pin(operand.storage, kCrossesStreams);
       }
-      if (operand.role != Role::Read) {
+      if (isWrite(operand.role)) {
         runtime_.dropHistoryIfHeavy(buffer);
       }
     }
@@ -215,12 +224,14 @@ class Invocation {
     for (const Operand& other : operands_) {
       if (&other != &operand && other.storage == operand.storage) {
         operand.role = Role::Update;
-        if (other.role != Role::Read) {
+        if (isWrite(other.role)) {
           keep(kWritesTwice);
         }
       }
     }
-    if (!coversStorage(*operand.tensor)) {
+    if (operand.storage->nbytes() == 0) {
+      operand.role = Role::Overwrite;
+    } else if (!coversStorage(*operand.tensor)) {
       operand.role = Role::Update;
     }
     const Buffer* old = operand.buffer;
@@ -238,7 +249,7 @@ class Invocation {
     for (size_t i = 0; i < operands_.size(); ++i) {
       const Operand& operand = operands_[i];
       Buffer* old = operand.buffer;
-      if (operand.role == Role::Read ||
+      if (!isWrite(operand.role) ||
           (old != nullptr && old->storage() == nullptr)) {
         continue;
       }
@@ -273,10 +284,16 @@ class Invocation {
 
   // Whether the storage is a factory's, about to get its first contents.
   bool claimNew(const c10::Storage& storage) {
-    if (owner_ == Owner::Nobody || storage.nbytes() == 0) {
-      return owner_ != Owner::Nobody;
+    if (owner_ == Owner::Nobody ||
+        storages_.wasHandedOut(storage.unsafeGetStorageImpl())) {
+      return false;
     }
-    if (!isFresh(storage) || !storages_.claimRecent(storage.data())) {
+    if (storage.nbytes() == 0) {
+      return true;
+    }
+    if (!isFresh(storage) ||
+        !storages_.claimRecent(
+            storage.data(), currentStream(storage.device()))) {
       return false;
     }
     if (storage.device().is_cpu() && !runtime_.budgets.blockOpen()) {
@@ -294,7 +311,7 @@ class Invocation {
     }
     timed_ = device_.is_cpu() && !runtime_.budgets.deterministic();
     const Stopwatch stopwatch;
-    runKernel(op_, keys_, stack_);
+    runKernel(op_, keys_, stack_, op_.isBenchmarking(values_, device_));
     if (timed_) {
       // Never zero, which the policy would take for "nobody needs it".
       cost_ = stopwatch.seconds() + 1e-9;
@@ -375,6 +392,9 @@ class Invocation {
   addOutput(Buffer& buffer, const at::Tensor* tensor, Recipe::Source from) {
     if (buffer.bytes < runtime_.budgets.smallBytes()) {
       buffer.kept_because = kSmall;
+    } else if (buffer.device() != device_) {
+      // Such as randn_like(x, device=...), whose generator we did not save.
+      buffer.kept_because = kCrossesDevices;
     } else if (
         (op_.keeps_integers || thread_state.keep_integers) &&
         tensor != nullptr &&
@@ -397,7 +417,12 @@ class Invocation {
       keep(kReadsShared);
     }
     if (why_kept_ == nullptr) {
-      return recordRecipe();
+      try {
+        return recordRecipe();
+      } catch (const c10::OutOfMemoryError&) {
+        // No room for a copy of shared memory. The call itself has succeeded.
+        keep(kReadsShared);
+      }
     }
     for (const Output& output : outputs_) {
       output.buffer->kept_because = why_kept_;
@@ -543,7 +568,7 @@ void runAten(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
       return;
     }
   }
-  runKernel(op, keys, stack);
+  runKernel(op, keys, stack, /*benchmarking=*/false);
 }
 
 } // namespace torch::dtr

@@ -6,7 +6,9 @@
 #include <c10/core/AutogradState.h>
 
 #include <algorithm>
+#include <sstream>
 #include <string_view>
+#include <unordered_set>
 
 namespace torch::dtr {
 namespace {
@@ -46,6 +48,16 @@ const Names kFills = {
     "random_",
     "uniform_",
     "zero_"};
+
+const Names kShapeCopies = {
+    "empty_like",
+    "full_like",
+    "new_*",
+    "ones_like",
+    "rand_like",
+    "randint_like",
+    "randn_like",
+    "zeros_like"};
 
 const Names kUninitialized =
     {"empty*", "new_empty*", "resize*", "_resize_output*", "set", "set_"};
@@ -166,6 +178,7 @@ Operator::Operator(const c10::OperatorHandle& handle)
   const std::string base = baseName(handle);
   const c10::FunctionSchema& schema = handle.schema();
   const bool fused_rnn = matches(base, kFusedRnns);
+  const bool copies_shape = matches(base, kShapeCopies);
   const bool updates_statistics = contains(base, "batch_norm") &&
       !contains(base, "backward") && !matches(base, kBatchNormReaders);
 
@@ -173,6 +186,8 @@ Operator::Operator(const c10::OperatorHandle& handle)
     Role role = Role::Read;
     if (updates_statistics && matches(argument.name(), {"running_*"})) {
       role = Role::Scratch;
+    } else if (roles_.empty() && copies_shape) {
+      role = Role::Shape;
     } else if (argument.is_out() || (roles_.empty() && matches(base, kFills))) {
       role = Role::Overwrite;
     } else if (
@@ -243,8 +258,13 @@ const char* Operator::whyKept(
     return why_kept_;
   }
   const at::Context& context = at::globalContext();
+  // A transposed convolution runs on cuDNN's backward algorithms.
+  const auto transposed =
+      convolution && device.is_cuda() && !context.deterministicCuDNN()
+      ? handle.schema().argumentIndexWithName("transposed")
+      : std::nullopt;
   const bool races = device.is_cuda()
-      ? races_on_cuda_
+      ? races_on_cuda_ || (transposed && arguments[*transposed].toBool())
       : races_on_cpu_ && mayRaceOnCpu(arguments);
   if (races &&
       (!context.deterministicAlgorithms() ||
@@ -256,6 +276,27 @@ const char* Operator::whyKept(
     return "cudnn.benchmark may choose another algorithm on autograd's thread";
   }
   return nullptr;
+}
+
+bool Operator::isBenchmarking(
+    c10::ArrayRef<c10::IValue> arguments,
+    c10::Device device) const {
+  if (!convolution || !device.is_cuda() ||
+      !at::globalContext().benchmarkCuDNN()) {
+    return false;
+  }
+  std::ostringstream key;
+  key << name << device;
+  for (const c10::IValue& argument : arguments) {
+    if (!argument.isTensor()) {
+      key << argument << ',';
+    } else if (
+        const at::Tensor& tensor = argument.toTensor(); tensor.defined()) {
+      key << tensor.dtype() << tensor.sizes() << tensor.strides();
+    }
+  }
+  thread_local std::unordered_set<std::string> seen;
+  return seen.insert(key.str()).second;
 }
 
 } // namespace torch::dtr

@@ -10,6 +10,8 @@ namespace torch::dtr {
 // What a call does to the memory of one argument.
 enum class Role : uint8_t {
   Read,
+  // Looks at its sizes and type alone, as zeros_like does.
+  Shape,
   // Writes, and the result depends on what was there.
   Update,
   // Writes every element without reading any.
@@ -18,6 +20,10 @@ enum class Role : uint8_t {
   // replay gets a throwaway in its place, so they advance only once.
   Scratch,
 };
+
+inline bool isWrite(Role role) {
+  return role != Role::Read && role != Role::Shape;
+}
 
 // What we know of an ATen operator: mostly what its schema and tags say, and
 // in Operator.cpp a few lists of what they leave out.
@@ -32,6 +38,10 @@ struct Operator {
   Role roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments) const;
   // Null if a call on this device can be replayed.
   const char* whyKept(c10::ArrayRef<c10::IValue> arguments, c10::Device device)
+      const;
+  // Whether cuDNN is about to time its algorithms: it is asked to, and this
+  // thread has not met these shapes before.
+  bool isBenchmarking(c10::ArrayRef<c10::IValue> arguments, c10::Device device)
       const;
   // The time of a call in seconds, from the sizes of its arguments.
   double modelCost(

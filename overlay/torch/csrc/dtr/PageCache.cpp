@@ -8,8 +8,6 @@
 namespace torch::dtr {
 namespace {
 
-constexpr size_t kHugePage = 2 << 20;
-
 size_t wholePages(size_t bytes) {
   static const size_t page = sysconf(_SC_PAGESIZE);
   return (bytes + page - 1) / page * page;
@@ -27,22 +25,38 @@ void* PageCache::allocate(size_t bytes, size_t keep) {
     trim(keep);
     return start;
   }
+  if (void* start = growLargest(bytes, keep)) {
+    return start;
+  }
   trim(keep);
+  // One call maps all pages far sooner than a fault for each would.
   void* start = mmap(
       nullptr,
       bytes,
       PROT_READ | PROT_WRITE,
-      MAP_PRIVATE | MAP_ANONYMOUS,
+      MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE,
       /*fd=*/-1,
       /*offset=*/0);
-  if (start == MAP_FAILED) {
+  return start == MAP_FAILED ? nullptr : start;
+}
+
+// Moving pages costs next to nothing, and spares taking as many new ones.
+void* PageCache::growLargest(size_t bytes, size_t keep) {
+  if (cached_ <= keep) {
     return nullptr;
   }
-  if (bytes >= kHugePage) {
-    // Replays take fresh memory all the time, and faults would dominate.
-    madvise(start, bytes, MADV_HUGEPAGE);
+  const auto [size, start] = *by_size_.rbegin();
+  // Fails, with nothing done, if the range spans several mappings.
+  void* grown = mremap(start, size, bytes, MREMAP_MAYMOVE);
+  if (grown == MAP_FAILED) {
+    return nullptr;
   }
-  return start;
+  erase(start, size);
+  trim(keep);
+#ifdef MADV_POPULATE_WRITE
+  madvise(static_cast<char*>(grown) + size, bytes - size, MADV_POPULATE_WRITE);
+#endif
+  return grown;
 }
 
 void PageCache::free(void* address, size_t bytes) {

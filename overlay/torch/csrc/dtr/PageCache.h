@@ -19,6 +19,7 @@ class PageCache {
   void trim(size_t keep);
 
  private:
+  void* growLargest(size_t bytes, size_t keep);
   void insert(char* start, size_t size);
   void erase(char* start, size_t size);
 

@@ -49,26 +49,19 @@ void makeWait(const c10::Stream& waiting, const c10::Stream& awaited) {
 
 } // namespace
 
-std::optional<c10::Stream> currentStream(c10::Device device) {
-  if (!device.is_cuda()) {
-    return std::nullopt;
-  }
-  return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getStream(device);
-}
-
-void runKernel(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
+void runKernel(
+    const Operator& op,
+    c10::DispatchKeySet keys,
+    Stack& stack,
+    bool benchmarking) {
   const FlagGuard in_kernel(thread_state.in_kernel);
-  const FlagGuard refused(thread_state.allocation_refused, false);
-  op.handle.redispatchBoxed(keysBelowOurs(keys), &stack);
-  // cuDNN takes a refused workspace as a hint to try another algorithm, whose
-  // bits differ. When it benchmarks, so do those of stock PyTorch.
-  TORCH_CHECK_WITH(
-      OutOfMemoryError,
-      !thread_state.allocation_refused ||
-          (op.convolution && at::globalContext().benchmarkCuDNN()),
-      "torch.dtr: the budget has no room for the workspace of ",
-      op.name,
-      ", and another algorithm would give another result. Raise the budget.");
+  const FlagGuard hide(
+      thread_state.hide_out_of_memory, op.convolution && !benchmarking);
+  try {
+    op.handle.redispatchBoxed(keysBelowOurs(keys), &stack);
+  } catch (const AllocationFailure& failure) {
+    std::rethrow_exception(failure.error);
+  }
 }
 
 Geometry::Geometry(const at::Tensor& tensor)
@@ -213,7 +206,7 @@ std::vector<at::Tensor> Recipe::makeArguments() {
   std::vector<at::Tensor> tensors(arguments_.size());
   for (size_t i = 0; i < arguments_.size(); ++i) {
     const Argument& argument = arguments_[i];
-    if (argument.role != Role::Read) {
+    if (isWrite(argument.role)) {
       tensors[i] = argument.geometry.over(makeWritable(argument));
       if (argument.input >= 0) {
         updated.emplace_back(&inputOf(argument), tensors[i].storage());
@@ -223,7 +216,7 @@ std::vector<at::Tensor> Recipe::makeArguments() {
   for (size_t i = 0; i < arguments_.size(); ++i) {
     const Argument& argument = arguments_[i];
     const Geometry& geometry = argument.geometry;
-    if (argument.role != Role::Read) {
+    if (isWrite(argument.role)) {
       continue;
     }
     if (argument.same_as >= 0) {
@@ -279,7 +272,7 @@ void Recipe::run(Stack& stack) {
     }
   });
   const Stopwatch stopwatch;
-  runKernel(op_, keys_, stack);
+  runKernel(op_, keys_, stack, /*benchmarking=*/false);
   const double seconds = timed ? stopwatch.seconds() : cost;
   // The first run may have paid for more: building a oneDNN primitive, say.
   cost = std::min(cost, seconds);

@@ -48,8 +48,13 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-// Runs the backend's kernel, with the operators inside it unseen.
-void runKernel(const Operator& op, c10::DispatchKeySet keys, Stack& stack);
+// Runs the backend's kernel, with the operators inside it unseen. While cuDNN
+// is `benchmarking`, it may find out that a workspace does not fit.
+void runKernel(
+    const Operator& op,
+    c10::DispatchKeySet keys,
+    Stack& stack,
+    bool benchmarking);
 
 // One ATen call, with all that it takes to give the same bits again. It holds
 // no tensor of the program, only values and geometry.
@@ -111,8 +116,5 @@ class Recipe final : public Call {
   // Set if the algorithm is remembered by one thread only.
   std::optional<std::thread::id> thread_;
 };
-
-// None on the host.
-std::optional<c10::Stream> currentStream(c10::Device device);
 
 } // namespace torch::dtr

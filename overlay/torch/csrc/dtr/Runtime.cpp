@@ -11,7 +11,6 @@ namespace {
 
 // The bookkeeping of a history counts as a burden beyond this many calls.
 constexpr size_t kLongHistory = 1 << 18;
-constexpr size_t kBytesPerCall = 1024;
 
 void setActive(bool active) {
   setIntercepting(active);
@@ -98,7 +97,10 @@ void Runtime::withRestored(const Filter& filter, const Action& action) {
   }
   restore(live);
   for (Value* value : live) {
-    action(static_cast<Buffer&>(*value));
+    // Unless a signal handler has written to it meanwhile.
+    if (value->live) {
+      action(static_cast<Buffer&>(*value));
+    }
   }
 }
 

@@ -73,6 +73,7 @@ namespace torch::dtr {
 
 #define DTR_EXPOSE(field) DTR_PRIVATE_FIELD(at::Context, field)
 DTR_FORALL_FLAGS(DTR_EXPOSE)
+DTR_PRIVATE_FIELD(at::NoTF32Guard, changed)
 
 namespace {
 
@@ -110,7 +111,8 @@ struct Modes {
         cuda_autocast,
         default_dtype,
         threads,
-        flush_denormals);
+        flush_denormals,
+        no_tf32);
   }
 
   void apply(const Modes& current) const {
@@ -131,6 +133,11 @@ struct Modes {
     if (flush_denormals != current.flush_denormals) {
       at::globalContext().setFlushDenormal(flush_denormals);
     }
+    if (no_tf32 != current.no_tf32) {
+      // A guard sets the flag, and clears it again if told that it changed it.
+      at::NoTF32Guard guard;
+      private_changed(guard) = !no_tf32;
+    }
   }
 
   c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
@@ -142,6 +149,8 @@ struct Modes {
   at::ScalarType default_dtype = c10::get_default_dtype_as_scalartype();
   int threads = at::get_num_threads();
   bool flush_denormals = flushesDenormals();
+  // Some derivative formulas switch TF32 off around their products.
+  bool no_tf32 = at::NoTF32Guard::should_disable_tf32();
 };
 
 } // namespace

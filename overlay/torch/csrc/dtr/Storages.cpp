@@ -91,7 +91,6 @@ void Storages::handOut(c10::StorageImpl* storage, Exposure exposure) {
     runtime().dropHistoryIfHeavy(buffer);
     detach(*buffer);
   }
-  claimRecent(storage->_mutable_data_ptr_no_checks().get());
   mark(storage, exposure, owner);
 }
 
@@ -150,25 +149,26 @@ std::vector<Buffer*> Storages::buffers() const {
   return result;
 }
 
-void Storages::noteAllocation(const void* address) {
+void Storages::noteAllocation(
+    const void* address,
+    std::optional<c10::Stream> stream) {
   // The allocator may hand out an address that is still listed.
   claimRecent(address);
-  recent_[next_recent_++ % recent_.size()] = address;
+  recent_[next_recent_++ % recent_.size()] = {address, stream};
 }
 
-bool Storages::claimRecent(const void* address) {
-  const auto it = std::find(recent_.begin(), recent_.end(), address);
-  if (address == nullptr || it == recent_.end()) {
-    return false;
+bool Storages::claimRecent(
+    const void* address,
+    std::optional<c10::Stream> stream) {
+  for (auto& recent : recent_) {
+    if (recent.first == address && address != nullptr) {
+      return std::exchange(recent, {}).second == stream;
+    }
   }
-  *it = nullptr;
-  return true;
+  return false;
 }
 
 void Storages::mark(c10::StorageImpl* storage, Exposure exposure, Owner owner) {
-  if (exposure == Exposure::None && owner == Owner::Nobody) {
-    return;
-  }
   if (marks_.size() >= sweep_at_) {
     for (auto it = marks_.begin(); it != marks_.end();) {
       it = it->second.storage.expired() ? marks_.erase(it) : ++it;

@@ -28,6 +28,9 @@ class Storages {
   Buffer* find(c10::StorageImpl* storage);
   Owner ownerOf(c10::StorageImpl* storage);
   Exposure exposureOf(c10::StorageImpl* storage) const;
+  bool wasHandedOut(c10::StorageImpl* storage) const {
+    return marks_.count(storage) > 0;
+  }
 
   Buffer& watch(const c10::Storage& storage, Traits traits);
   // Makes a new, ordinary storage the user's.
@@ -56,8 +59,12 @@ class Storages {
 
   // Factories are an unseen `empty` followed by a fill. These tell such a
   // storage from one that has been around, and to which pointers may exist.
-  void noteAllocation(const void* address);
-  bool claimRecent(const void* address);
+  // Memory goes back to the stream that it was allocated on, so a claim must
+  // come from that one. Even one that fails uses the entry up.
+  void noteAllocation(const void* address, std::optional<c10::Stream> stream);
+  bool claimRecent(
+      const void* address,
+      std::optional<c10::Stream> stream = std::nullopt);
   void clearRecent() {
     recent_ = {};
   }
@@ -77,7 +84,7 @@ class Storages {
   size_t managed_count_ = 0;
   ska::flat_hash_map<c10::StorageImpl*, Mark> marks_;
   size_t sweep_at_ = 0;
-  std::array<const void*, 8> recent_{};
+  std::array<std::pair<const void*, std::optional<c10::Stream>>, 8> recent_{};
   size_t next_recent_ = 0;
 };
 

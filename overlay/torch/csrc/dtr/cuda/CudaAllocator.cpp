@@ -30,7 +30,8 @@ class CudaAllocator final : public ForwardingCudaAllocator {
     return withRoom(bytes, [&] {
       c10::DataPtr result = inner->allocate(bytes);
       if (!thread_state.in_kernel && Lock::heldByThisThread()) {
-        runtime().storages.noteAllocation(result.get());
+        runtime().storages.noteAllocation(
+            result.get(), currentStream(result.device()));
       }
       return result;
     });
@@ -45,15 +46,17 @@ class CudaAllocator final : public ForwardingCudaAllocator {
         bytes, [&] { return inner->raw_alloc_with_stream(bytes, stream); });
   }
 
-  void beginAllocateToPool(
-      c10::DeviceIndex /*device*/,
-      c10::cuda::MempoolId_t /*pool*/,
-      std::function<bool(cudaStream_t)> /*filter*/) override {
-    TORCH_CHECK(
-        false,
-        "torch.dtr cannot manage CUDA graphs or memory pools: a graph replays "
-        "into fixed addresses, which eviction frees. Capture outside the "
-        "budget, or leave out torch.compile's mode=\"reduce-overhead\".");
+  // The caching allocator ignores a pointer whose deleter is not its own, as
+  // that of a stand-in is. Autograd calls this for gradients that cross
+  // streams.
+  void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream)
+      override {
+    const Lock lock;
+    if (const Buffer* buffer = Buffer::behind(data)) {
+      // Makes `data`, which is the storage's field, the real pointer again.
+      runtime().storages.handOut(buffer->storage(), Exposure::None);
+    }
+    inner->recordStream(data, stream);
   }
 
  private:
@@ -65,6 +68,20 @@ class CudaAllocator final : public ForwardingCudaAllocator {
     if (bytes == 0 || !runtime().active()) {
       return allocate();
     }
+    try {
+      return evictAndAllocate(bytes, allocate);
+    } catch (const c10::OutOfMemoryError&) {
+      if (thread_state.hide_out_of_memory) {
+        throw AllocationFailure{std::current_exception()};
+      }
+      throw;
+    }
+  }
+
+  template <class Allocate>
+  std::invoke_result_t<Allocate> evictAndAllocate(
+      size_t bytes,
+      const Allocate& allocate) {
     const Pool pool = poolOf({c10::kCUDA, c10::cuda::current_device()});
     const Lock lock;
     Budgets& budgets = runtime().budgets;

@@ -15,6 +15,7 @@
   _(attachAllocatorTraceTracker) \
   _(attachOomRejectionObserver)  \
   _(attachOutOfMemoryObserver)   \
+  _(beginAllocateToPool)         \
   _(cacheInfo)                   \
   _(checkPoolLiveAllocations)    \
   _(copy_data)                   \
@@ -67,12 +68,6 @@ namespace torch::dtr {
 namespace forwarding {
 
 struct Root : c10::cuda::CUDACachingAllocator::CUDAAllocator {
-  // Overloaded, so its signature cannot be deduced.
-  void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream)
-      override {
-    inner->recordStream(data, stream);
-  }
-
   CUDAAllocator* inner = nullptr;
 };
 
@@ -104,7 +99,7 @@ using Layers = DTR_FORALL_FORWARDED(DTR_OPEN_LAYER) Root
 
 } // namespace forwarding
 
-// A CUDAAllocator that leaves all but allocation to `inner`.
+// A CUDAAllocator that leaves all but allocation and recordStream to `inner`.
 using ForwardingCudaAllocator = forwarding::Layers;
 
 } // namespace torch::dtr

@@ -48,6 +48,7 @@ constexpr Entry kEntries[] = {
     {"TensorBase", "data_ptr", Access::Pointer},
     {"TensorBase", "numpy", Access::ShareOnCpu},
     {"StorageBase", "data_ptr", Access::Pointer},
+    {"StorageBase", "resize_", Access::Write},
     {"Generator", "set_state", Access::Read},
     {nullptr, "_to_dlpack", Access::Share},
     {nullptr, "_to_dlpack_versioned", Access::Share},
@@ -91,7 +92,8 @@ struct Wrapper {
   static PyObject* call(PyObject* self, PyObject* args, Keywords... keywords) {
     const auto original = reinterpret_cast<decltype(&call<Keywords...>)>(
         reinterpret_cast<void (*)()>(definition.ml_meth));
-    if (!kAlways && !runtime().active()) {
+    // In a kernel that is written in Python, the arguments are held already.
+    if (!kAlways && (!runtime().active() || thread_state.in_kernel)) {
       return original(self, args, keywords...);
     }
     HANDLE_TH_ERRORS
@@ -152,6 +154,12 @@ void installAll(std::index_sequence<indices...> /*indices*/) {
 } // namespace
 
 void guardRawAccess() {
+  const py::object storage = py::module_::import("torch").attr(
+      "UntypedStorage")(1, py::arg("device") = "cpu");
+  Buffer::slice_deleter =
+      createStorage(py::object(storage[py::slice(0, 1, 1)]).ptr())
+          .data_ptr()
+          .get_deleter();
   installAll(std::make_index_sequence<std::size(kEntries)>());
 }
 

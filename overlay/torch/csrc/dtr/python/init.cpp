@@ -157,6 +157,10 @@ void handOut(const std::vector<at::Tensor>& tensors) {
   }
 }
 
+void share(const c10::Storage& storage) {
+  runtime().storages.handOut(storage.unsafeGetStorageImpl(), Exposure::Shared);
+}
+
 } // namespace
 
 PYBIND11_MODULE(_C, module) {
@@ -183,6 +187,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("pin", locked(&pin));
   module.def("pin_all", locked(&pinAll));
   module.def("hand_out", locked(&handOut));
+  module.def("share", locked(&share));
   module.def("is_active", [] { return runtime().active(); });
   module.def("set_unmanaged", [](bool unmanaged) {
     return std::exchange(thread_state.unmanaged, unmanaged);
