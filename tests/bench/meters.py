@@ -28,9 +28,11 @@ def _status_bytes(field: str) -> int:
 
 
 def settled_bytes() -> int:
-    """Private resident memory, once glibc has returned what it kept of freed memory."""
+    """Private resident memory, once glibc and DTR have returned what they kept of freed memory."""
     gc.collect()
     _libc.malloc_trim(0)
+    if hasattr(torch.Tensor, "is_checkpoint"):
+        torch.dtr.empty_cache()
     return _status_bytes("RssAnon")
 
 

@@ -4,6 +4,7 @@ import os
 import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -231,3 +232,19 @@ def test_a_block_may_end_on_another_thread():
     with ThreadPoolExecutor() as pool:
         pool.submit(budget.__exit__, None, None, None).result()
     assert not torch.dtr._C.is_active()
+
+
+def test_freed_pages_stay_within_the_limit_and_can_be_returned():
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    x = torch.ones(1 << 22)
+    torch.dtr.empty_cache()
+    before = resident()
+    with torch.dtr.budget(4.5 * x.nbytes):
+        results = [x * i for i in range(16)]
+    assert_replayed()
+    del results
+    assert 2 * x.nbytes < resident() - before < 5 * x.nbytes
+    torch.dtr.empty_cache()
+    assert resident() - before < x.nbytes

@@ -21,7 +21,7 @@ from torch.dtr import _compiled as _compiled
 from torch.dtr._blocks import budget, check
 from torch.dtr._inspect import Stats, evict, is_evicted, stats
 
-__all__ = ["Stats", "budget", "build_info", "check", "evict", "is_evicted", "stats"]
+__all__ = ["Stats", "budget", "build_info", "check", "empty_cache", "evict", "is_evicted", "stats"]
 
 
 def build_info() -> dict[str, Any]:
@@ -30,6 +30,11 @@ def build_info() -> dict[str, Any]:
         resources.files(__name__).joinpath("build_info.json").read_bytes()
     )
     return manifest
+
+
+def empty_cache() -> None:
+    """Return to the system the host memory that blocks have freed and keep for reuse."""
+    _C.empty_cache()
 
 
 # Upstream requires a public name to belong to the module that exports it.

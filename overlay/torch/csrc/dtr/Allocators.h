@@ -10,7 +10,8 @@
 namespace torch::dtr {
 
 // Installs ours on first use, and starts counting from zero.
-void resetCpuAllocator();
+void setCpuAllocatorActive(bool active);
+void emptyCpuCache();
 // What has been allocated for managed work since the runtime became active.
 int64_t cpuUsedBytes();
 

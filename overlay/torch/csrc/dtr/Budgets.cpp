@@ -190,6 +190,10 @@ size_t Budgets::hostSlack() const {
                              : 0;
 }
 
+int64_t Budgets::hostCeiling() const {
+  return host_limit_ == kUnlimited ? kUnlimited : host_limit_ - hostSlack();
+}
+
 bool Budgets::evictSome(Pool pool, size_t bytes) {
   size_t freed = 0;
   while (freed < bytes) {

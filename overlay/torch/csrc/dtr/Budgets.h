@@ -82,6 +82,8 @@ class Budgets {
   // The records of many small calls, ours and autograd's, are host memory too.
   // This is the room to leave for them, so that the process keeps to the limit.
   size_t hostSlack() const;
+  // The most that tensors and cached pages may take on the host.
+  int64_t hostCeiling() const;
   // Evicts at least `bytes` if it can. Returns whether it evicted anything.
   bool evictSome(Pool pool, size_t bytes);
   bool evict(Value& value);

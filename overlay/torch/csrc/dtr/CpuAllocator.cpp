@@ -19,7 +19,8 @@ namespace {
 constexpr size_t kLargeBytes = 32 << 10;
 
 // Once installed it stays, because oneDNN frees through whichever allocator is
-// current by then. When idle it only forwards.
+// current by then. Like malloc, it keeps freed pages from one step to the next.
+// When idle it offers those to anyone, and otherwise only forwards.
 class CpuAllocator final : public c10::Allocator {
  public:
   static CpuAllocator& instance() {
@@ -29,7 +30,7 @@ class CpuAllocator final : public c10::Allocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     if (bytes == 0 || !runtime().active()) {
-      return base_->allocate(bytes);
+      return takeUncounted(bytes);
     }
     const bool locked = acquireIfSafe(bytes);
     const auto unlock = c10::make_scope_exit([&] {
@@ -40,9 +41,14 @@ class CpuAllocator final : public c10::Allocator {
     const bool counted =
         thread_state.allocating_managed || runtime().budgets.blockOpen();
     if (locked && counted) {
-      runtime().budgets.makeRoom(0, bytes, runtime().budgets.hostSlack());
+      Budgets& budgets = runtime().budgets;
+      budgets.makeRoom(0, bytes, budgets.hostSlack());
+      if (const int64_t ceiling = budgets.hostCeiling();
+          ceiling != kUnlimited) {
+        ceiling_ = ceiling;
+      }
     }
-    c10::DataPtr result = counted ? take(bytes) : base_->allocate(bytes);
+    c10::DataPtr result = counted ? take(bytes) : takeUncounted(bytes);
     if (locked && counted) {
       runtime().budgets.noteUsage(0);
     }
@@ -64,11 +70,20 @@ class CpuAllocator final : public c10::Allocator {
     return used_.load(std::memory_order_relaxed);
   }
 
-  // What is allocated now stops counting.
-  void reset() {
+  void reset(bool active) {
     const std::lock_guard guard(mutex_);
     ++generation_;
-    used_ = high_water_ = 0;
+    used_ = 0;
+    high_water_ = std::min<int64_t>(high_water_, ceiling_);
+    pages_.trim(high_water_);
+    if (active) {
+      ceiling_ = kUnlimited;
+    }
+  }
+
+  void emptyCache() {
+    const std::lock_guard guard(mutex_);
+    high_water_ = used_;
     pages_.trim(0);
   }
 
@@ -102,13 +117,36 @@ class CpuAllocator final : public c10::Allocator {
     return true;
   }
 
+  // The process does not grow for as long as there are cached pages.
+  c10::DataPtr takeUncounted(size_t bytes) {
+    void* address = nullptr;
+    if (bytes >= kLargeBytes) {
+      const std::lock_guard guard(mutex_);
+      if (const size_t cached = pages_.cached(); cached > 0) {
+        address = pages_.reuse(bytes);
+        if (address != nullptr) {
+          allocations_[address] = {bytes, /*generation=*/0};
+        } else {
+          pages_.trim(cached - std::min(cached, bytes));
+        }
+      }
+    }
+    if (address == nullptr) {
+      return base_->allocate(bytes);
+    }
+    c10::profiledCPUMemoryReporter().New(address, bytes);
+    return {address, address, &deallocate, c10::kCPU};
+  }
+
   c10::DataPtr take(size_t bytes) {
     void* address = bytes < kLargeBytes ? base_->raw_allocate(bytes) : nullptr;
     {
       const std::lock_guard guard(mutex_);
       const int64_t used = used_ + bytes;
-      // Cached pages never take the process beyond its peak of real use.
-      const int64_t spare = std::max<int64_t>(high_water_ - used, 0);
+      // Cached pages never take the process beyond its peak of real use, or the
+      // limit.
+      const int64_t spare =
+          std::max<int64_t>(std::min<int64_t>(high_water_, ceiling_) - used, 0);
       if (address != nullptr) {
         pages_.trim(spare);
       } else {
@@ -164,15 +202,20 @@ class CpuAllocator final : public c10::Allocator {
   std::mutex mutex_;
   ska::flat_hash_map<void*, Allocation> allocations_;
   PageCache pages_;
-  uint64_t generation_ = 0;
+  uint64_t generation_ = 1;
   std::atomic<int64_t> used_{0};
   int64_t high_water_ = 0;
+  std::atomic<int64_t> ceiling_{kUnlimited};
 };
 
 } // namespace
 
-void resetCpuAllocator() {
-  CpuAllocator::instance().reset();
+void setCpuAllocatorActive(bool active) {
+  CpuAllocator::instance().reset(active);
+}
+
+void emptyCpuCache() {
+  CpuAllocator::instance().emptyCache();
 }
 
 int64_t cpuUsedBytes() {

@@ -15,13 +15,21 @@ size_t wholePages(size_t bytes) {
 
 } // namespace
 
+void* PageCache::reuse(size_t bytes) {
+  bytes = wholePages(bytes);
+  const auto fit = by_size_.lower_bound({bytes, nullptr});
+  if (fit == by_size_.end()) {
+    return nullptr;
+  }
+  const auto [size, start] = *fit;
+  erase(start, size);
+  insert(start + bytes, size - bytes);
+  return start;
+}
+
 void* PageCache::allocate(size_t bytes, size_t keep) {
   bytes = wholePages(bytes);
-  if (auto fit = by_size_.lower_bound({bytes, nullptr});
-      fit != by_size_.end()) {
-    const auto [size, start] = *fit;
-    erase(start, size);
-    insert(start + bytes, size - bytes);
+  if (void* start = reuse(bytes)) {
     trim(keep);
     return start;
   }

@@ -14,9 +14,14 @@ class PageCache {
  public:
   // Leaves at most `keep` bytes cached. Null if the kernel refuses.
   void* allocate(size_t bytes, size_t keep);
+  // Null unless cached pages will do.
+  void* reuse(size_t bytes);
   void free(void* address, size_t bytes);
   // Returns pages to the kernel until at most `keep` bytes are cached.
   void trim(size_t keep);
+  size_t cached() const {
+    return cached_;
+  }
 
  private:
   void* growLargest(size_t bytes, size_t keep);

@@ -14,7 +14,7 @@ constexpr size_t kLongHistory = 1 << 18;
 
 void setActive(bool active) {
   setIntercepting(active);
-  resetCpuAllocator();
+  setCpuAllocatorActive(active);
 #ifdef USE_CUDA
   setCudaAllocatorActive(active);
 #endif

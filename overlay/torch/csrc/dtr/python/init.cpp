@@ -1,6 +1,7 @@
 // The module torch.dtr._C. Its functions are described in torch/dtr/_C.pyi.
 
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/dtr/Allocators.h>
 #include <torch/csrc/dtr/Kernels.h>
 #include <torch/csrc/dtr/Lock.h>
 #include <torch/csrc/dtr/Runtime.h>
@@ -188,6 +189,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("pin_all", locked(&pinAll));
   module.def("hand_out", locked(&handOut));
   module.def("share", locked(&share));
+  module.def("empty_cache", locked(&emptyCpuCache));
   module.def("is_active", [] { return runtime().active(); });
   module.def("set_unmanaged", [](bool unmanaged) {
     return std::exchange(thread_state.unmanaged, unmanaged);
