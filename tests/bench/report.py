@@ -28,8 +28,8 @@ _CPU_CAVEATS = """\
 - The resident size includes holes in the heap, so stock's own peak can be above 100%. \
 Budgets do not count those holes: they derive from what stock and per-block checkpoints hold \
 from torch's allocator.
-- Inside a budget DTR reuses freed pages, where stock takes new ones from the kernel. That saves \
-time which has nothing to do with rematerialization; the ratio to "never reached" leaves it out.
+- Inside a budget, host memory comes from DTR's page cache and not from malloc. Both keep freed \
+pages between steps; the ratio to "never reached" leaves out any difference between the two.
 """
 
 

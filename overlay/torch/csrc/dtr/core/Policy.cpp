@@ -2,13 +2,13 @@
 // ~~~~~~~~~~~~~~~~~~~~~~~~
 // The victim is the value with the lowest
 //
-//     cost / (bytes * staleness ^ kStalenessWeight)
+//     cost / (bytes * staleness)
 //
 // where cost is that of its own call, of the evicted ancestors that a replay
 // would have to run first, and of the evicted descendants that would from now
 // on have to run it first. Backward asks for values in the reverse order of
-// their making, so the stalest is needed last. But the peak lies between the
-// two passes whatever was evicted when, so staleness weighs less than cost.
+// their making, so the stalest is needed last. (Its square root does better on
+// U-Net and GPT-2, but far worse on recurrent networks; see tests/policy.)
 //
 // A search scores a fixed number of candidates: a random sample, and the
 // runners-up of the search before, through which good victims accumulate.
@@ -16,7 +16,6 @@
 #include <torch/csrc/dtr/core/Policy.h>
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 namespace torch::dtr {
@@ -24,10 +23,8 @@ namespace {
 
 constexpr size_t kSampleSize = 48;
 constexpr size_t kRunnersUp = 8;
-// Both were tuned on recorded graphs; see tests/policy. Descendants weigh less
-// because one replay of the victim usually serves them all.
-constexpr double kStalenessWeight = 0.5;
-constexpr double kDownstreamWeight = 0.3;
+// Descendants weigh less, because one replay of the victim serves them all.
+constexpr double kDownstreamWeight = 0.1;
 // A gradient is needed within a few calls, and its replay would take far more
 // memory than its cost shows. Worse is only what the running replay has use
 // for.
@@ -67,7 +64,7 @@ void Policy::reset() {
 double Policy::score(const Value& value, double bound) {
   const double staleness =
       graph_.now() - value.last_used + 1e-3 * value.producer->cost;
-  double gain = value.bytes * std::pow(staleness, kStalenessWeight);
+  double gain = value.bytes * staleness;
   if (value.producer->backward) {
     gain /= kGradientPenalty;
   }
