@@ -43,7 +43,7 @@ def build(session: nox.Session) -> None:
 
 @nox.session
 def test(session: nox.Session) -> None:
-    """Lint, test the tool, and run the DTR suite in the built wheel."""
+    """Lint, test the tool, and run the DTR suite and upstream's tests in the built wheel."""
     torchfork(session, "dev")
 
 

@@ -1,11 +1,18 @@
 # The upstream commits that the fork is built on. The format is in docs/build.md.
 format: 1
 default: v2.14.1
+git: https://github.com/pytorch/pytorch.git
 pins:
   v2.6.0:
     commit: 2236df1770800ffea5697b11b0bb0d910b2e59e1
     wheel: 2.6.0
     torchvision: 0.21.0
+    debian:
+      suite: trixie
+      version: 2.6.0+dfsg-7
+      sha256: 24783f3515b228ee476e788608ea0beea80409dbc8e861b6b8035c592d79646e
+    # Upstream sets no upper limits. These keep to the series that trixie builds it with.
+    build_requirements: ["cmake<4", "setuptools<79"]
   v2.11.0:
     commit: 70d99e998b4955e0049d13a98d77ae1b14db1f45
     wheel: 2.11.0

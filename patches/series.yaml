@@ -3,6 +3,15 @@
 format: 1
 revision: 1
 patches:
+  - file: build-dtr.patch
+    build_wiring: true
+    why: Makes a source build compile torch/csrc/dtr into the extension module torch.dtr._C.
+    drop_when: Upstream ships torch.dtr.
+  - file: package-dtr.patch
+    versions: "<2.14"
+    build_wiring: true
+    why: Makes setuptools put that module and its stubs into the wheel.
+    drop_when: No pin is built by setuptools.
   - file: import-dtr.patch
     why: Makes torch.dtr and the checkpoint methods of Tensor available after a plain `import torch`.
     drop_when: Upstream ships torch.dtr.

@@ -75,6 +75,15 @@ class Base:
                 f"{python.abi} on {python.machine}. Name a matching interpreter with --python."
             )
 
+    def extract_sources(self, folder: Path) -> None:
+        """Write the wheel's text sources to `folder`, at their paths in upstream's tree."""
+        log.info("Importing the sources of torch %s", self.version)
+        with ZipFile(self.wheel) as archive:
+            for info in wheel.members(archive):
+                if path := layout.tree_path(info.filename):
+                    info.filename = path
+                    archive.extract(info, folder)
+
     def unpack(self, cache: Path) -> UnpackedBase:
         folder = cache / "unpacked" / f"torch-{self.version}-{self.key}"
         return UnpackedBase(files.ensure_directory(folder, self._unpack_into))
@@ -114,6 +123,8 @@ class UnpackedBase:
 
 def download_base(pin: Pin, python: Interpreter, cache: Path) -> Base:
     """Return the pin's official wheel, which pip is asked for only once."""
+    if pin.wheel is None:
+        raise BaseError(f"upstream has no wheel of {pin.name} to graft on. Add --route source.")
     requirement = f"torch=={pin.wheel}"
     if not pin.wheel.local:
         requirement += f",!={pin.wheel}+cpu"  # which pip would prefer, were both on offer

@@ -5,18 +5,29 @@ import logging
 import signal
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from torchfork import environment, files, sanitize, suites
-from torchfork.errors import ForkError, MachineError
+from torchfork.errors import ConfigError, ForkError, MachineError
 from torchfork.graft import graft
 from torchfork.interpreter import Interpreter
 from torchfork.project import Project
-from torchfork.rebase import rebase
+from torchfork.rebase import Rebased, rebase
 from torchfork.repository import check_git
+from torchfork.source import preflight, route
+from torchfork.source.origin import KINDS, Origin
+from torchfork.source.profiles import load_profile
+from torchfork.source.target import SourceTarget
 from torchfork.target import Target
 from torchfork.toolchain import Toolchain
+from torchfork.upstream import suite
+from torchfork.upstream.selections import Shard, load_selection
 
 log = logging.getLogger("torchfork")
+
+_TEST_PARTS = ("lint", "tool", "dtr", "upstream")
 
 
 def _rebase(target: Target, options: argparse.Namespace) -> None:
@@ -24,7 +35,7 @@ def _rebase(target: Target, options: argparse.Namespace) -> None:
     if not target.tree_folder.exists():
         # A download follows. Say now what the build after it will miss.
         try:
-            Toolchain.find(target.python)
+            _prepare(target)
         except MachineError as error:
             log.warning("a build will fail: %s", error)
     with files.locked(target.folder):
@@ -33,21 +44,44 @@ def _rebase(target: Target, options: argparse.Namespace) -> None:
 
 def _build(target: Target, options: argparse.Namespace) -> None:
     """Rebase, and build the tree into a wheel in dist/."""
-    toolchain = Toolchain.find(target.python)
+    build = _prepare(target)
     with files.locked(target.folder):
-        graft(target, rebase(target), toolchain)
+        build(rebase(target))
 
 
 def _test(target: Target, options: argparse.Namespace) -> None:
-    """Build, lint, test the tool, and run the DTR suite in the wheel; other arguments go to it."""
+    """Build, lint, and run the tool's, DTR's and upstream's tests; other arguments go to DTR's."""
     project = target.project
-    python = _build_and_install(target) if options.only in (None, "dtr") else None
-    if options.only in (None, "lint"):
+    parts = [options.only] if options.only else _TEST_PARTS
+    # Before the build, which may take hours, so that a mistyped option is said at once.
+    request = _upstream_request(target, options) if "upstream" in parts else None
+    python = _build_and_install(target) if request or "dtr" in parts else None
+    if "lint" in parts:
         suites.lint(project)
-    if options.only in (None, "tool"):
+    if "tool" in parts:
         suites.test_tool(project, options.rest if options.only else [])
-    if python:
+    if python and "dtr" in parts:
         suites.test_dtr(project, python, options.rest)
+    if python and request:
+        suite.run(target, python, request)
+
+
+def _upstream_request(target: Target, options: argparse.Namespace) -> suite.Request:
+    if options.only and options.rest:
+        raise ConfigError(f"upstream's tests do not take {' '.join(options.rest)}")
+    project = target.project
+    selection = load_selection(project.root / "ci/upstream/selections.yaml", options.selection)
+    if options.time_limit is not None:
+        if options.time_limit < 1:
+            raise ConfigError("--time-limit takes a positive number of seconds")
+        selection = replace(selection, time_limit=options.time_limit)
+    return suite.Request(
+        selection=selection,
+        shard=Shard.parse(options.shard),
+        origin=Origin.select(project, target.pin, options.source, options.mirror),
+        needs_source=bool(options.source or options.mirror or target.has_whole_tree),
+        junit=options.junit,
+    )
 
 
 def _bench(target: Target, options: argparse.Namespace) -> None:
@@ -57,6 +91,8 @@ def _bench(target: Target, options: argparse.Namespace) -> None:
 
 def _sanitize(target: Target, options: argparse.Namespace) -> None:
     """Run long random programs under ASan and UBSan; other arguments name other tests."""
+    if target.has_whole_tree:
+        raise ConfigError("sanitize instruments a graft. Leave out --route source.")
     target, toolchain = sanitize.instrument(target, Toolchain.find(target.python))
     variables = sanitize.variables(toolchain)
     python = _build_and_install(target, toolchain)
@@ -64,9 +100,36 @@ def _sanitize(target: Target, options: argparse.Namespace) -> None:
 
 
 def _build_and_install(target: Target, toolchain: Toolchain | None = None) -> Interpreter:
-    toolchain = toolchain or Toolchain.find(target.python)
+    build = _prepare(target, toolchain)
     with files.locked(target.folder):
-        return environment.install(target, graft(target, rebase(target), toolchain))
+        return environment.install(target, build(rebase(target)))
+
+
+def _prepare(target: Target, toolchain: Toolchain | None = None) -> Callable[[Rebased], Path]:
+    """Check the machine, and return what turns a rebased tree into a wheel."""
+    if isinstance(target, SourceTarget):
+        preflight.check(target)
+        return partial(route.build, target)
+    return partial(graft, target, toolchain=toolchain or Toolchain.find(target.python))
+
+
+def _select(options: argparse.Namespace) -> Target:
+    is_source = options.route == "source"
+    if is_source and options.base:
+        raise ConfigError("--base is for a graft. A source build takes --source and --mirror.")
+    if not is_source and (options.profile or options.dry_run):
+        raise ConfigError("--profile and --dry-run are for a source build. Add --route source.")
+    project = Project.find()
+    target = Target.select(project, pin=options.pin, base=options.base, python=options.python)
+    if not is_source:
+        return target
+    return SourceTarget(
+        project,
+        target.pin,
+        target.python,
+        origin=Origin.select(project, target.pin, options.source, options.mirror),
+        profile=load_profile(project.root / "ci/profiles.yaml", options.profile),
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -80,6 +143,18 @@ def _parser() -> argparse.ArgumentParser:
         "or 'installed' for the torch of --python",
     )
     shared.add_argument("--python", help="the interpreter to build for (default: this one)")
+    shared.add_argument(
+        "--route",
+        choices=["graft", "source"],
+        default="graft",
+        help="graft on upstream's wheel (default), or compile everything",
+    )
+    shared.add_argument("--profile", help="for a source build, a name in ci/profiles.yaml")
+    shared.add_argument("--source", choices=KINDS, help="where upstream's source comes from")
+    shared.add_argument("--mirror", help="the path or address of a copy of that source")
+    shared.add_argument(
+        "--dry-run", action="store_true", help="only print what a source build would run"
+    )
     shared.add_argument("--debug", action="store_true", help="show every command and traceback")
     # nox hands the same arguments to every session, those meant for pytest included.
     shared.add_argument("--keep-unknown", action="store_true", help=argparse.SUPPRESS)
@@ -98,9 +173,13 @@ def _parser() -> argparse.ArgumentParser:
 
     add("rebase", _rebase)
     add("build", _build)
-    add("test", _test, forwards=True).add_argument(
-        "--only", choices=["lint", "tool", "dtr"], help="run just this part"
-    )
+    test = add("test", _test, forwards=True)
+    test.add_argument("--only", choices=_TEST_PARTS, help="run just this part")
+    upstream = test.add_argument_group("upstream's tests")
+    upstream.add_argument("--selection", help="a name in ci/upstream/selections.yaml")
+    upstream.add_argument("--shard", default="1/1", metavar="K/N", help="run one of N parts")
+    upstream.add_argument("--time-limit", type=int, metavar="SECONDS", help="for each test")
+    upstream.add_argument("--junit", type=Path, metavar="FILE", help="write the report here")
     add("bench", _bench, forwards=True)
     add("sanitize", _sanitize, forwards=True)
     return parser
@@ -130,10 +209,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         check_git()
-        target = Target.select(
-            Project.find(), pin=options.pin, base=options.base, python=options.python
-        )
-        options.run(target, options)
+        target = _select(options)
+        if isinstance(target, SourceTarget) and options.dry_run:
+            print(route.describe(target))
+        else:
+            options.run(target, options)
     except (ForkError, OSError) as error:
         log.error("%s", error, exc_info=options.debug)
         return 1

@@ -7,6 +7,11 @@ wheel on the same base is installed by replacing just the files in which it diff
 import json
 import logging
 import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from email.parser import BytesHeaderParser
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -24,7 +29,7 @@ def install(target: Target, built: Path) -> Interpreter:
     requirements = _requirements(target)
     foundation = {
         "format": 1,
-        "base": [target.base.key, str(target.base.site_packages or "")],
+        "base": _base(target, built),
         "python": [target.python.version, str(target.python.include)],
     }
     # Written last, and removed before any change: without it the environment is not trusted.
@@ -36,7 +41,8 @@ def install(target: Target, built: Path) -> Interpreter:
         python = Interpreter.probe(executable)
         installed_at = stamp.stat().st_mtime_ns
         stamp.unlink()
-        _replace_files(python.site_packages, built, installed_at)
+        with ZipFile(built) as archive:
+            _replace_files(python.site_packages, built, wheel.read_record(archive), installed_at)
         is_complete = installed == set(requirements)
     else:
         python = _create(target)
@@ -50,13 +56,36 @@ def install(target: Target, built: Path) -> Interpreter:
     return python
 
 
+@contextmanager
+def with_other_torch(
+    target: Target, python: Interpreter, other: Path, record: wheel.Record
+) -> Iterator[Interpreter]:
+    """Yield a copy of the environment of `python`, in which the wheel `other` is the torch.
+
+    The copy is made of hard links, so it costs only the files in which the two wheels differ.
+    """
+    with tempfile.TemporaryDirectory(prefix="baseline-", dir=target.folder) as folder:
+        copy = target.python.new_environment(Path(folder))
+        with files.locked(target.folder):
+            process.run(["cp", "-alT", python.site_packages, copy.site_packages])
+        _replace_files(copy.site_packages, other, record, installed_at=time.time_ns())
+        yield copy
+
+
+def _base(target: Target, built: Path) -> list[str]:
+    """Name what cannot be changed by replacing files, because it decides what else pip installs."""
+    if not target.has_whole_tree:
+        return [target.base.key, str(target.base.site_packages or "")]
+    with ZipFile(built) as archive:
+        metadata = archive.read(f"{wheel.dist_info(archive)}/METADATA")
+    return BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
+
+
 def _create(target: Target) -> Interpreter:
     folder = target.environment_folder
     log.info("Making the test environment in %s", folder)
-    shutil.rmtree(folder, ignore_errors=True)
-    process.run([target.python.executable, "-m", "venv", "--without-pip", folder])
-    python = Interpreter.probe(folder / "bin/python")
-    if site_packages := target.base.site_packages:
+    python = target.python.new_environment(folder)
+    if site_packages := target.local_base and target.local_base.site_packages:
         # An installed base lends its dependencies, so that no network is needed for them.
         (python.site_packages / "base.pth").write_text(f"{site_packages}\n")
     return python
@@ -65,18 +94,17 @@ def _create(target: Target) -> Interpreter:
 def _requirements(target: Target) -> list[str]:
     text = (target.project.root / "ci/test-requirements.txt").read_text(encoding="utf-8-sig")
     lines = [line.partition("#")[0].strip() for line in text.splitlines()]
-    if target.pin.torchvision:
+    if target.pin.torchvision and not target.has_whole_tree:  # it is linked to upstream's wheel
         lines.append(f"torchvision=={target.pin.torchvision}")
     return sorted(filter(None, lines))
 
 
-def _replace_files(site_packages: Path, built: Path, installed_at: int) -> None:
+def _replace_files(site_packages: Path, built: Path, new: wheel.Record, installed_at: int) -> None:
     """Turn the torch in `site_packages` into what pip would install from `built`."""
     old_info = next(site_packages.glob("torch-*.dist-info"))
     old = wheel.parse_record((old_info / "RECORD").read_bytes())
     with ZipFile(built) as archive:
         info = wheel.dist_info(archive)
-        new = wheel.read_record(archive)
         old_info.rename(site_packages / info)
         old = {name.replace(old_info.name, info, 1): digest for name, digest in old.items()}
 
@@ -95,7 +123,8 @@ def _replace_files(site_packages: Path, built: Path, installed_at: int) -> None:
                     shutil.copyfileobj(source, file)
                 if wheel.is_executable(archive.getinfo(name)):
                     path.chmod(0o755)
-    (site_packages / info / "RECORD").write_bytes(wheel.format_record(record))
+    with files.replacing(site_packages / info / "RECORD") as file:
+        file.write(wheel.format_record(record))
 
 
 def _remove(path: Path) -> None:

@@ -25,5 +25,17 @@ class GraftError(ForkError):
     """The stack holds a change that a graft cannot carry."""
 
 
+class SourceError(ForkError):
+    """Upstream's source cannot be had, or is not the pinned one."""
+
+
+class BuildError(ForkError):
+    """A source build failed, or gave a wheel that is not whole."""
+
+
+class SuiteError(ForkError):
+    """The stack breaks upstream's tests, or none of them ran."""
+
+
 class CommandError(ForkError):
     """A subprocess failed."""

@@ -25,7 +25,7 @@ def graft(target: Target, rebased: Rebased, toolchain: Toolchain) -> Path:
     """Build the tree as it stands into a wheel in `dist/`, and return that wheel."""
     statuses = rebased.tree.repo.changes(UPSTREAM, rebased.snapshot)
     roles = {path: layout.role(path, is_new=status == "A") for path, status in statuses.items()}
-    _refuse_what_needs_source(rebased, roles)
+    _refuse_what_needs_source(target, rebased, roles)
 
     unpacked = target.base.unpack(target.project.cache)
     sources = [path for path, role in roles.items() if role is Role.COMPILED]
@@ -61,7 +61,7 @@ def graft(target: Target, rebased: Rebased, toolchain: Toolchain) -> Path:
     return path
 
 
-def _refuse_what_needs_source(rebased: Rebased, roles: dict[str, Role]) -> None:
+def _refuse_what_needs_source(target: Target, rebased: Rebased, roles: dict[str, Role]) -> None:
     culprits = dict.fromkeys(roles, "the overlay") | dict.fromkeys(rebased.edits, "the tree")
     refused = []
     for outcome in rebased.outcomes:
@@ -76,7 +76,8 @@ def _refuse_what_needs_source(rebased: Rebased, roles: dict[str, Role]) -> None:
         raise GraftError(
             "a graft cannot carry this stack; only a build of upstream's whole source can:\n"
             + "".join(f"  {line}\n" for line in refused)
-            + "Move the change into overlay/ as a .cpp file, or, if the patch only lists files "
+            + f"Run `{target.source_command}`.\n"
+            + "Or move the change into overlay/ as a .cpp file, or, if the patch only lists files "
             "for upstream's build system, mark it `build_wiring: true` in patches/series.yaml."
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,19 @@ class Interpreter:
         paths = {key: Path(facts[key]) for key in ("executable", "include", "site_packages")}
         torch = Path(facts["torch"]).parent if facts["torch"] else None
         return cls(**{**facts, **paths, "torch": torch})
+
+    def new_environment(self, folder: Path) -> Interpreter:
+        """Make `folder` an empty virtual environment of this interpreter."""
+        process.run([self.executable, "-m", "venv", "--clear", "--without-pip", folder])
+        return Interpreter.probe(folder / "bin/python")
+
+    @property
+    def activated(self) -> dict[str, str]:
+        """The variables that put this interpreter's virtual environment first."""
+        return {
+            "VIRTUAL_ENV": str(self.executable.parents[1]),
+            "PATH": os.pathsep.join([str(self.executable.parent), *os.get_exec_path()]),
+        }
 
     def pip(self, *arguments: str | Path, remedy: str) -> None:
         """Run our pip on behalf of this interpreter, with the user's own index settings."""

@@ -34,6 +34,23 @@ def fork_version(target: Target, stack: str) -> Version:
     return Version(f"{prefix}{target.project.series.revision}.h{stack}")
 
 
+def describe_stack(target: Target, rebased: Rebased, stack: str) -> dict[str, object]:
+    """Return the part of the manifest that is the same on both routes."""
+    return {
+        "stack": {
+            "hash": stack,
+            "revision": target.project.series.revision,
+            "overlay": rebased.overlay,
+            "tree_edits": rebased.edits,
+        },
+        "patches": [
+            {"file": outcome.patch.name, "sha256": outcome.sha256, "status": outcome.status.value}
+            for outcome in rebased.outcomes
+        ],
+        "absorbed": [dataclasses.asdict(change) for change in target.project.series.absorbed],
+    }
+
+
 def render_manifest(
     target: Target, rebased: Rebased, toolchain: Toolchain, extension: Extension
 ) -> bytes:
@@ -46,17 +63,7 @@ def render_manifest(
         "route": "graft",
         "pin": {"name": target.pin.name, "commit": target.pin.commit},
         "base": {"version": str(base.version), "cuda": base.cuda and str(base.cuda)},
-        "stack": {
-            "hash": stack,
-            "revision": target.project.series.revision,
-            "overlay": rebased.overlay,
-            "tree_edits": rebased.edits,
-        },
-        "patches": [
-            {"file": outcome.patch.name, "sha256": outcome.sha256, "status": outcome.status.value}
-            for outcome in rebased.outcomes
-        ],
-        "absorbed": [dataclasses.asdict(change) for change in target.project.series.absorbed],
+        **describe_stack(target, rebased, stack),
         "toolchain": {
             "compiler": toolchain.version,
             "python": target.python.version,

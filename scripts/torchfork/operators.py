@@ -64,7 +64,8 @@ def generate(target: Target, rebased: Rebased, unpacked: UnpackedBase) -> Genera
     if refused := refused or _check_operator_lists(rebased, blame, report["formulas"]):
         raise GraftError(
             "a graft cannot honour these changes; only a build of upstream's whole source can:\n"
-            + "\n".join(f"  {line}" for line in refused)
+            + "".join(f"  {line}\n" for line in refused)
+            + f"Run `{target.source_command}`."
         )
     for name in report["unbound"]:
         log.warning("a graft makes no Python function for %s: call torch.ops.aten.%s", name, name)

@@ -3,15 +3,20 @@
 import logging
 import os
 import shlex
+import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from torchfork.errors import CommandError
 
 log = logging.getLogger(__name__)
 
 Command = Sequence[str | Path]
+
+_GRACE_SECONDS = 5
 
 
 def quote(*words: str | Path) -> str:
@@ -31,10 +36,41 @@ def run(
     _execute(command, cwd=cwd, env=env, remedy=remedy, capture_output=False)
 
 
-def capture(command: Command, *, remedy: str = "") -> str:
+def capture(command: Command, *, env: Mapping[str, str] | None = None, remedy: str = "") -> str:
     """Run a quick query and return what it printed."""
     log.debug("+ %s", quote(*command))
-    return _execute(command, cwd=None, env=None, remedy=remedy, capture_output=True)
+    return _execute(command, cwd=None, env=env, remedy=remedy, capture_output=True)
+
+
+@contextmanager
+def started(
+    command: Command, *, cwd: Path, env: Mapping[str, str], output: int | IO[bytes]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Yield a running command. It and all that it starts are ended with the block."""
+    with subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=_environment(env),
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    ) as child:
+        try:
+            yield child
+        finally:
+            # ninja gives each compiler a process group of its own, and passes SIGTERM on to them.
+            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                os.killpg(child.pid, signal.SIGTERM)
+                child.wait(timeout=_GRACE_SECONDS)
+            if child.poll() is None:
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+def _environment(additions: Mapping[str, str] | None) -> dict[str, str]:
+    # The path that finds this package must not leak into the interpreters it drives.
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    return {**inherited, **(additions or {})}
 
 
 def _execute(
@@ -45,13 +81,11 @@ def _execute(
     remedy: str,
     capture_output: bool,
 ) -> str:
-    # The path that finds this package must not leak into the interpreters it drives.
-    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     try:
         result = subprocess.run(
             command,
             cwd=cwd,
-            env={**inherited, **(env or {})},
+            env=_environment(env),
             capture_output=capture_output,
             text=True,
             check=False,

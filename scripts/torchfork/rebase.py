@@ -66,7 +66,7 @@ def rebase(target: Target) -> Rebased:
     with Chain.starting_at(repo, repo.resolve(UPSTREAM)) as chain:
         for patch in target.project.series.patches_for(target.pin):
             try:
-                outcomes.append(_apply(patch, repo, chain))
+                outcomes.append(_apply(patch, repo, chain, is_whole=target.has_whole_tree))
             except DoesNotApply as paths:
                 raise _stop_at(patch, str(paths), target, tree, chain.tip) from None
         for change in target.project.series.absorbed:
@@ -81,9 +81,9 @@ def rebase(target: Target) -> Rebased:
     return Rebased(tree, tuple(outcomes), overlay, snapshot, edits)
 
 
-def _apply(patch: Patch, repo: Repository, chain: Chain) -> Outcome:
+def _apply(patch: Patch, repo: Repository, chain: Chain, *, is_whole: bool) -> Outcome:
     change = Change.from_patch(repo, patch)
-    missing = change.needs - chain.files()
+    missing = frozenset() if is_whole else change.needs - chain.files()
     if missing:
         chain.apply(change, only=change.needs - missing)
         status = Status.UNCHECKED
@@ -114,7 +114,7 @@ def _add_overlay(folder: Path, repo: Repository, chain: Chain) -> str:
 def _stop_at(patch: Patch, paths: str, target: Target, tree: Tree, before: str) -> ConflictError:
     """Make the tree ready for redoing `patch`, and return the error that says how."""
     cause = f"{patch.name} does not apply to {target.pin.name}: conflict in {paths}."
-    again = process.quote("nox", "-s", "rebase", "--", "--pin", target.pin.name)
+    again = process.quote("nox", "-s", "rebase", "--", *target.options)
     if tree.has_edits():
         return ConflictError(
             f"{cause}\nThe tree holds edits of yours, so it was left as it is. Mend the patch, "

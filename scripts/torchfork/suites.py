@@ -1,6 +1,5 @@
 """What `test` and `bench` run."""
 
-import os
 import sys
 import sysconfig
 from collections.abc import Sequence
@@ -52,11 +51,7 @@ def _pytest(project: Project, suite: str) -> list[str]:
 
 
 def _run_in(python: Interpreter, project: Project, arguments: Sequence[str], **env: str) -> None:
-    activated = {
-        "VIRTUAL_ENV": str(python.executable.parents[1]),
-        "PATH": os.pathsep.join([str(python.executable.parent), *os.get_exec_path()]),
-    }
-    env = _environment(project) | activated | env
+    env = _environment(project) | python.activated | env
     process.run([python.executable, *arguments], cwd=project.root, env=env)
 
 

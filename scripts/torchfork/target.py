@@ -48,6 +48,29 @@ class Target:
         return self.local_base or download_base(self.pin, self.python, self.project.cache)
 
     @property
+    def options(self) -> list[str]:
+        """What selects this target's tree on the command line."""
+        return ["--pin", self.pin.name]
+
+    @property
+    def source_command(self) -> str:
+        """What builds this pin from source, for whatever a graft must refuse."""
+        return f"nox -s rebase build -- --route source --pin {self.pin.name}"
+
+    @property
+    def has_whole_tree(self) -> bool:
+        return False
+
+    @property
+    def provenance(self) -> str:
+        """The trailers of the tree's first commit, which say what it was made from."""
+        return f"Upstream-commit: {self.pin.commit}"
+
+    def write_upstream(self, folder: Path) -> None:
+        """Fill `folder` with the files that the tree starts from."""
+        self.base.extract_sources(folder)
+
+    @property
     def folder(self) -> Path:
         """Holds the folders below. Whoever writes to them holds `files.locked(folder)`."""
         return self.project.work / "pins" / self.pin.name

@@ -8,6 +8,7 @@ import platform
 import shlex
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 from torchfork import process
 from torchfork.errors import MachineError
@@ -16,6 +17,7 @@ from torchfork.interpreter import Interpreter
 log = logging.getLogger(__name__)
 
 _BYTES_PER_JOB = 2 * 2**30
+_CGROUP_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 # The packages that provide each tool, for each package manager.
 _PACKAGES = {
@@ -65,16 +67,22 @@ class Toolchain:
         )
 
 
-def job_count() -> int:
-    """Return how many compilers to run at once: the least of cores, memory and `MAX_JOBS`."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = {"cores": len(os.sched_getaffinity(0)), "memory": max(1, memory // _BYTES_PER_JOB)}
+def memory() -> int:
+    """Return the bytes of memory that this machine has, or that this container may use."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = _CGROUP_MEMORY.read_text().strip() if _CGROUP_MEMORY.exists() else "max"
+    return physical if limit == "max" else min(physical, int(limit))
+
+
+def job_count(bytes_per_job: int = _BYTES_PER_JOB, *, activity: str = "Compiling") -> int:
+    """Return how many jobs to run at once: the least of cores, memory and `MAX_JOBS`."""
+    limits = {"cores": len(os.sched_getaffinity(0)), "memory": max(1, memory() // bytes_per_job)}
     if wanted := os.environ.get("MAX_JOBS"):
         if not wanted.isdecimal() or int(wanted) == 0:
             raise MachineError(f"MAX_JOBS must be a positive number, not {wanted!r}")
         limits["MAX_JOBS"] = int(wanted)
     reason = min(limits, key=limits.__getitem__)
-    log.info("Compiling with %d jobs (limited by %s)", limits[reason], reason)
+    log.info("%s with %d jobs (limited by %s)", activity, limits[reason], reason)
     return limits[reason]
 
 

@@ -9,20 +9,15 @@ the maintainer's and exists nowhere else. A rebase carries it along, or stops an
 
 from __future__ import annotations
 
-import logging
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import ZipFile
 
-from torchfork import files, layout, process, wheel
-from torchfork.base import Base
+from torchfork import files, process
 from torchfork.commits import Chain, Change, DoesNotApply
 from torchfork.errors import BaseError, ConflictError
 from torchfork.repository import Repository
 from torchfork.target import Target
-
-log = logging.getLogger(__name__)
 
 UPSTREAM = "refs/tags/upstream"
 STACK = "refs/tags/stack"
@@ -56,11 +51,11 @@ class Tree:
     @classmethod
     def open(cls, target: Target) -> Tree:
         """Return the target's tree, importing upstream's sources if there is none yet."""
-        folder = files.ensure_directory(target.tree_folder, lambda new: _import(target.base, new))
+        folder = files.ensure_directory(target.tree_folder, lambda new: _import(target, new))
         tree = cls(Repository(folder))
-        if target.pin.commit not in tree.repo.text("log", "-1", "--format=%B", UPSTREAM):
+        if target.provenance not in tree.repo.text("log", "-1", "--format=%B", UPSTREAM):
             raise BaseError(
-                f"{folder} was made from another commit than {target.pin.commit}, which "
+                f"{folder} was made from another commit or source than "
                 f"{target.pin.name} now pins. Move that folder away, and run this again."
             )
         for marker, operation in _UNFINISHED.items():
@@ -142,21 +137,15 @@ class Tree:
         self.repo.run("update-ref", "-m", "torchfork rebase", "HEAD", commit)
 
 
-def _import(base: Base, folder: Path) -> None:
-    log.info("Importing the sources of torch %s", base.version)
-    with ZipFile(base.wheel) as archive:
-        for info in wheel.members(archive):
-            if path := layout.tree_path(info.filename):
-                info.filename = path
-                archive.extract(info, folder)
-
+def _import(target: Target, folder: Path) -> None:
+    target.write_upstream(folder)
     repo = Repository(folder)
     repo.run("init", "--template=", "--initial-branch=fork")
     (folder / ".git/info").mkdir()
     (folder / ".git/info/exclude").write_text("\n".join(_LITTER) + "\n")
     (folder / ".git/info/attributes").write_text("* -text\n")
     repo.run("add", "--all", "--force")
-    message = f"PyTorch {base.version.public}\n\nUpstream-commit: {base.commit}"
+    message = f"PyTorch {target.pin.release}\n\n{target.provenance}"
     commit = repo.commit_index(message, parent=None)
     for reference in ("HEAD", UPSTREAM, STACK):
         repo.run("update-ref", reference, commit)

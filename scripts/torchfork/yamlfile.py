@@ -54,6 +54,9 @@ class Value:
             raise self.error(f"{self.name} must be {expected}, not {self.text()!r}")
         return self.text()
 
+    def count(self) -> int:
+        return int(self.matching("[1-9][0-9]*", "a positive whole number"))
+
     def flag(self) -> bool:
         return self.matching("(?i)true|false", "true or false").lower() == "true"
 

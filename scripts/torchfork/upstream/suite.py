@@ -1,0 +1,95 @@
+"""The upstream part of `test`."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import ZipFile
+
+from torchfork import environment, wheel
+from torchfork.errors import ForkError, SuiteError
+from torchfork.interpreter import Interpreter
+from torchfork.source import route
+from torchfork.source.origin import Origin
+from torchfork.source.target import SourceTarget
+from torchfork.target import Target
+from torchfork.toolchain import job_count
+from torchfork.upstream import report
+from torchfork.upstream.runner import Job, Runner
+from torchfork.upstream.selections import Selection, Shard
+from torchfork.upstream.verdicts import Verdict, judge
+
+log = logging.getLogger(__name__)
+
+_DATABASES = "test_databases.py"
+
+
+@dataclass(frozen=True)
+class Request:
+    selection: Selection
+    shard: Shard
+    origin: Origin
+    needs_source: bool  # or else the wheel's databases will do if the source cannot be had
+    junit: Path | None
+
+
+def run(target: Target, python: Interpreter, request: Request) -> None:
+    """Run the selection in the wheel that `python` has. Raise if the stack breaks a test."""
+    selection, shard = request.selection, request.shard
+    source = _source(request)
+    with tempfile.TemporaryDirectory(prefix="upstream-tests-", dir=target.folder) as name:
+        # A copy, as the tests write beside themselves; and without upstream's torch/ next to it.
+        folder = Path(name, "test")
+        if source:
+            shutil.copytree(source / "test", folder, symlinks=True)
+            chosen = selection.files(folder)
+            what = f"upstream's test/ from the {request.origin.kind} source"
+        else:
+            folder.mkdir()
+            shutil.copy(target.project.root / "ci/upstream" / _DATABASES, folder)
+            chosen = {_DATABASES: selection.databases_one_in}
+            what = "only the databases that the wheel ships; --source fetches upstream's test/"
+        part = f", shard {shard.number}/{shard.count}" if shard.count > 1 else ""
+        title = f"Upstream's tests of {target.pin.name}, {selection.name}{part} ({what})"
+        log.info("%s", title)
+
+        runner = Runner(folder, selection.time_limit, job_count(activity="Testing"))
+        results = runner.run(python, [Job(file, one_in, shard) for file, one_in in chosen.items()])
+        verdicts = judge(results, runner, python, lambda: _baseline(target, python))
+
+    suffix = f"-{shard.number}-of-{shard.count}" if shard.count > 1 else ""
+    junit = request.junit or target.folder / f"upstream-{selection.name}{suffix}.xml"
+    report.write_junit(junit, title, results, verdicts)
+    log.info("%s\nThe details are in %s", report.summary(title, results, verdicts), junit)
+    if broken := list(verdicts.values()).count(Verdict.STACK):
+        raise SuiteError(f"the stack breaks {broken} of upstream's tests.")
+    if not any(result.test != result.file for result in results.values()):
+        raise SuiteError("none of upstream's tests was collected. Check the selection and --shard.")
+
+
+def _source(request: Request) -> Path | None:
+    origin = request.origin
+    if request.needs_source or origin.is_at_hand:
+        return origin.fetch()
+    if origin.kind == "git":  # with its submodules, too much to download unasked
+        return None
+    try:
+        return origin.fetch()
+    except ForkError as error:
+        log.warning("going on without upstream's test/: %s", error)
+        return None
+
+
+@contextmanager
+def _baseline(target: Target, python: Interpreter) -> Iterator[Interpreter]:
+    if isinstance(target, SourceTarget):
+        stock = route.build_baseline(target)
+        with ZipFile(stock) as archive:
+            record = wheel.read_record(archive)
+    else:
+        stock, record = target.base.wheel, target.base.unpack(target.project.cache).record
+    with environment.with_other_torch(target, python, stock, record) as other:
+        yield other
