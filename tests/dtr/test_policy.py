@@ -48,13 +48,13 @@ def test_a_value_that_an_evicted_one_waits_for_is_spared(simulator):
     source = graph.constant()
     (parent,) = graph.call(1, [source], [1])
     (other,) = graph.call(1.5, [source], [1])
-    (child,) = graph.call(10, [parent], [100])
+    (child,) = graph.call(100, [parent], [1000])
     graph.call(1, [other], [])
-    graph.keep(*graph.call(1, [source], [100]))  # Evicts the child.
+    graph.keep(*graph.call(1, [source], [1000]))  # Evicts the child.
     graph.keep(*graph.call(1, [source], [1]))  # Evicts one of the others.
     graph.call(1, [parent], [])
     graph.free(child)
-    assert simulator.run(graph, 102).replays == 0
+    assert simulator.run(graph, 1002).replays == 0
 
 
 def test_dead_diamonds_are_replayed_once_each(simulator):
