@@ -91,7 +91,16 @@ def test_write_to_a_resident_tensor(origin, extension):
             torch.dtr.evict(tensor)
         return results, x
 
-    assert_matches_stock(program, torch.dtr.budget("1GiB"))
+    if origin == "computed" or torch.__version__ >= "2.13":
+        assert_matches_stock(program, torch.dtr.budget("1GiB"))
+        return
+    # Without materializers, the write to a kept tensor shows only once its old value is gone.
+    with (
+        pytest.raises(RuntimeError, match=r"cannot replay aten::cos: a C\+\+ extension"),
+        torch.dtr.budget("1GiB"),
+    ):
+        _alive = program()
+    del _alive
 
 
 def test_custom_operator_is_given_resident_tensors(extension):

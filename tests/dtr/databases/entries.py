@@ -32,7 +32,7 @@ class Variant:
 
 
 def variants(device, samples):
-    """Every variant there is; each has up to `samples` samples, spread over those upstream has."""
+    """Every variant there is; each has upstream's first sample, and `samples` over the rest."""
     for op in op_db:
         name = ".".join(filter(None, (op.name, op.variant_test_name)))
         forms = {
@@ -62,7 +62,9 @@ def variants(device, samples):
 def _spread(items, count):
     items = list(items)
     count = min(count, len(items))
-    return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
+    # The first is the ordinary case. The others may all be empty, or do nothing.
+    chosen = {0, *((2 * i + 1) * len(items) // (2 * count) for i in range(count))}
+    return [item for index, item in enumerate(items) if index in chosen]
 
 
 def _op_cases(op, make, device, count):
