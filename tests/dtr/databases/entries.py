@@ -32,7 +32,7 @@ class Variant:
 
 
 def variants(device, samples):
-    """Every variant there is; each has upstream's first sample, and `samples` over the rest."""
+    """Every variant there is; each has about `samples` samples, spread over those upstream has."""
     for op in op_db:
         name = ".".join(filter(None, (op.name, op.variant_test_name)))
         forms = {
@@ -62,8 +62,8 @@ def variants(device, samples):
 def _spread(items, count):
     items = list(items)
     count = min(count, len(items))
-    # The first is the ordinary case. The others may all be empty, or do nothing.
-    chosen = {0, *((2 * i + 1) * len(items) // (2 * count) for i in range(count))}
+    # An even stride can meet only the samples of a loop that do nothing, so one is out of step.
+    chosen = {len(items) // 2 - 1, *((2 * i + 1) * len(items) // (2 * count) for i in range(count))}
     return [item for index, item in enumerate(items) if index in chosen]
 
 
