@@ -134,3 +134,9 @@ def test_a_script_in_the_original_style():
     assert torch.dtr.stats().peak_bytes <= 16 * UNIT
     torch.unset_memory_budget()
     assert_same(actual, expected)
+
+
+def test_upstream_knows_that_the_methods_are_not_overridable():
+    overridable = torch.overrides.get_overridable_functions()[torch.Tensor]
+    assert torch.Tensor.checkpoint in torch.overrides.get_ignored_functions()
+    assert set(overridable) <= set(torch.overrides.get_testing_overrides())

@@ -89,7 +89,10 @@ def _replace_budget(limits: list[int] | None) -> None:
 
 def install() -> None:
     """Put the methods on `Tensor` and the functions on `torch`."""
-    for method in (checkpoint, try_checkpoint, is_checkpoint, decheckpoint, uncheckpoint, pin):
+    methods = (checkpoint, try_checkpoint, is_checkpoint, decheckpoint, uncheckpoint, pin)
+    for method in methods:
         setattr(torch.Tensor, method.__name__, method)
+    # Upstream requires each method to be either overridable or in this set, which it caches.
+    torch.overrides.get_ignored_functions().update(methods)
     for function in (set_memory_budget, unset_memory_budget, clear_checkpointpool):
         setattr(torch, function.__name__, function)
