@@ -27,5 +27,5 @@ def unmanaged(graph_class: type[_Graph]) -> type[_Graph]:
         finally:
             _C.set_unmanaged(previous)
 
-    graph_class.__call__ = call_unmanaged  # type: ignore[assignment]
+    graph_class.__call__ = call_unmanaged  # type: ignore[method-assign]
     return graph_class
