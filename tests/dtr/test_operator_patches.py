@@ -105,8 +105,12 @@ def test_the_comparison_with_stock_is_not_of_errors_alone(stock):
         assert failed <= {"write_to_output"}, name
 
 
+# In older releases upstream's own trace_backward cannot take symbolic sizes.
+TRACEABLE = [name for name in ONE_OF_EACH if name != "trace" or torch.__version__ >= "2.14"]
+
+
 def all_losses(x):
-    return sum(CASES[name].loss(x) for name in ONE_OF_EACH)
+    return sum(CASES[name].loss(x) for name in TRACEABLE)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
