@@ -97,6 +97,11 @@ def fsdp2(reshard):
     assert_exact(program, share=0.7)
 
 
+@pytest.mark.xfail(
+    not hasattr(torch.cpu.Stream, "record_event"),
+    reason="this release's FSDP2 does not run on the CPU",
+    raises=AttributeError,
+)
 @pytest.mark.parametrize("reshard", [True, False], ids=["weights freed", "weights kept"])
 def test_fsdp2(reshard, on_every_rank):
     on_every_rank(fsdp2, reshard)

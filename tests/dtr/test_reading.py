@@ -16,7 +16,8 @@ def through_torch_save(value, **options):
     file = io.BytesIO()
     torch.save(value, file, **options)
     file.seek(0)
-    return torch.load(file, weights_only=True)
+    # Later releases refuse weights_only for the format from before zip files.
+    return torch.load(file, weights_only=not options or torch.__version__ < "2.15")
 
 
 def through_safetensors(tensor):

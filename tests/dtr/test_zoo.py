@@ -46,7 +46,10 @@ def train(name, device, block):
 
 
 @pytest.mark.parametrize("name", zoo.MODELS)
-def test_trains_bit_for_bit(name, device):
+def test_trains_bit_for_bit(name, device, request):
+    if NEEDS.get(name) == "pyro" and not hasattr(torch.jit, "script"):
+        reason = "Pyro cannot be imported: this release has removed torch.jit.script"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AttributeError))
     if name in NEEDS:
         pytest.importorskip(NEEDS[name])
     limits = []
