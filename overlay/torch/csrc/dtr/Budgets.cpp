@@ -185,7 +185,7 @@ bool Budgets::freeOrphans(size_t wanted) {
 
 size_t Budgets::hostSlack() const {
   const size_t records = graph_.callCount() * kBytesPerCall;
-  const size_t tolerated = std::max(host_limit_ / 32, kToleratedRecordBytes);
+  const size_t tolerated = std::max(host_limit_ / 128, kToleratedRecordBytes);
   return records > tolerated ? std::min(records - tolerated, host_limit_ / 4)
                              : 0;
 }

@@ -21,8 +21,9 @@
 namespace torch::dtr {
 namespace {
 
-constexpr size_t kSampleSize = 48;
-constexpr size_t kRunnersUp = 8;
+constexpr size_t kScanAllUpTo = 64;
+constexpr size_t kSampleSize = 32;
+constexpr size_t kRunnersUp = 4;
 // Descendants weigh less, because one replay of the victim serves them all.
 constexpr double kDownstreamWeight = 0.1;
 // A gradient is needed within a few calls, and its replay would take far more
@@ -38,13 +39,23 @@ Value* Policy::pickVictim(Pool pool) {
   const std::vector<Value*>& candidates = graph_.candidates(pool);
   previous_.swap(best_);
   best_.clear();
-  if (candidates.size() > kSampleSize + kRunnersUp) {
+  if (candidates.size() > kScanAllUpTo) {
     // Slots, unlike pointers, cannot dangle: at worst one names another value.
     for (const Scored& runner_up : previous_) {
       consider(candidates, runner_up.slot % candidates.size());
     }
-    for (size_t i = 0; i < kSampleSize; ++i) {
-      consider(candidates, random_() % candidates.size());
+    // In a long history each of these is a cache miss, so let them overlap.
+    size_t sample[kSampleSize];
+    for (size_t& slot : sample) {
+      slot = random_() % candidates.size();
+      __builtin_prefetch(&candidates[slot]->producer);
+      __builtin_prefetch(&candidates[slot]->last_used);
+    }
+    for (const size_t slot : sample) {
+      __builtin_prefetch(&candidates[slot]->producer->cost);
+    }
+    for (const size_t slot : sample) {
+      consider(candidates, slot);
     }
   }
   if (best_.empty()) {
