@@ -12,6 +12,14 @@ from training import NEVER_REACHED, batch, held_outside, loss_of, network, state
 LINKS = 40
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_interrupts():
+    """A shell starts its background jobs with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 def chain(x):
     """A result whose intermediate values are all gone, so that a replay is many calls long."""
     for _ in range(LINKS):

@@ -148,3 +148,10 @@ def test_packed_sequences(layer, device):
         return padded, lengths, gradients
 
     assert_matches_stock(program)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_max_pool1d(requires_grad):
+    x = torch.randn(2, 64, 3, requires_grad=requires_grad)
+    assert_matches_stock(lambda: F.max_pool1d(x.sin().transpose(1, 2), 2))
+    assert ("aten::max_pool1d" in torch.dtr.stats().kept) != requires_grad

@@ -55,6 +55,18 @@ const Names kRawComposites = {
     "aten::quantile.scalar_out",
 };
 
+// It is a raw composite only on the CPU, and when no gradient is wanted.
+void runMaxPool1d(
+    const c10::OperatorHandle& op,
+    c10::DispatchKeySet keys,
+    Stack* stack) {
+  const at::Tensor& input =
+      torch::jit::peek(*stack, 0, op.schema().arguments().size()).toTensor();
+  const bool raw =
+      input.is_cpu() && !(input.requires_grad() && c10::GradMode::is_enabled());
+  (raw ? runRawComposite : runLengthReader)(op, keys, stack);
+}
+
 class AtenKernel final : public c10::OperatorKernel {
  public:
   explicit AtenKernel(const c10::OperatorHandle& handle) : op_(handle) {}
@@ -120,6 +132,7 @@ class Interceptor {
     intercept(*find("aten::_lazy_clone"), boxed<&runAsynchronous>());
     interceptComposites(kLengthReaders, boxed<&runLengthReader>());
     interceptComposites(kRawComposites, boxed<&runRawComposite>());
+    interceptComposites({"aten::max_pool1d"}, boxed<&runMaxPool1d>());
   }
 
   void interceptComposites(Names names, const c10::KernelFunction& kernel) {
