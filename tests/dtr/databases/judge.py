@@ -137,7 +137,7 @@ def _compare(case, actual, expected):
 
 def _unrepeatable(case, expected):
     """Which values change from one stock run to the next, or with the content of new memory."""
-    varying = set().union(*(_differing(_observe(case.run()), expected) for _ in range(5)))
+    varying = set().union(*(_differing(_observe(case.run()), expected) for _ in range(50)))
     with _new_memory(filled=False):
         unfilled = _observe(case.run())
     with _new_memory(filled=True):
