@@ -22,9 +22,9 @@ def torchfork(session: nox.Session, *groups: str) -> None:
     if session.venv_backend != "none":
         extras = nox.project.dependency_groups(PYPROJECT, *groups)
         session.install(*PYPROJECT["project"]["dependencies"], *extras)
-    arguments = list(session.posargs)
-    if {"test", "bench", "sanitize"}.intersection(sys.argv[: len(sys.argv) - len(arguments)]):
-        arguments.insert(0, "--keep-unknown")  # they are for pytest or the benchmark
+    # The arguments may be meant for another session of this run.
+    words = sys.argv[1 : len(sys.argv) - len(session.posargs)]
+    arguments = [*(f"--beside={word}" for word in words if word.isalpha()), *session.posargs]
     env = {"PYTHONPATH": str(ROOT / "scripts")}
     session.run("python", "-m", "torchfork", session.name, *arguments, env=env)
 
@@ -56,4 +56,58 @@ def bench(session: nox.Session) -> None:
 @nox.session
 def sanitize(session: nox.Session) -> None:
     """Run long random programs in a build with ASan and UBSan."""
+    torchfork(session)
+
+
+@nox.session
+def export(session: nox.Session) -> None:
+    """Write the tree's commits back to patches/ and overlay/."""
+    torchfork(session)
+
+
+@nox.session(name="import")
+def import_(session: nox.Session) -> None:
+    """Turn a branch of an existing fork into a stack."""
+    torchfork(session)
+
+
+@nox.session
+def bump(session: nox.Session) -> None:
+    """Add a pin, test it, and make it the default if all passes."""
+    torchfork(session, "dev")
+
+
+@nox.session
+def bisect(session: nox.Session) -> None:
+    """Find the upstream change at which the stack stops applying, building or passing."""
+    torchfork(session)
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Rebase, build and test on every pin, and print the table."""
+    torchfork(session)
+
+
+@nox.session
+def status(session: nox.Session) -> None:
+    """Show the pins, the patches, and how far behind upstream they are."""
+    torchfork(session)
+
+
+@nox.session
+def doctor(session: nox.Session) -> None:
+    """Check that this machine can build the fork."""
+    torchfork(session)
+
+
+@nox.session
+def track(session: nox.Session) -> None:
+    """Report what has changed upstream, and what that breaks."""
+    torchfork(session)
+
+
+@nox.session
+def publish(session: nox.Session) -> None:
+    """Add the wheels in dist/ to a static package index."""
     torchfork(session)

@@ -1,0 +1,60 @@
+"""Build, lint, and run the tool's, DTR's and upstream's tests; other arguments go to DTR's."""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from torchfork import arguments, steps, suites
+from torchfork.errors import ConfigError
+from torchfork.source.origin import Origin
+from torchfork.target import Target
+from torchfork.upstream import suite
+from torchfork.upstream.selections import Shard, load_selection
+
+FORWARDS = True
+_TEST_PARTS = ("lint", "tool", "dtr", "upstream")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_target_arguments(parser)
+    parser.add_argument("--only", choices=_TEST_PARTS, help="run just this part")
+    upstream = parser.add_argument_group("upstream's tests")
+    upstream.add_argument("--selection", help="a name in ci/upstream/selections.yaml")
+    upstream.add_argument("--shard", default="1/1", metavar="K/N", help="run one of N parts")
+    upstream.add_argument("--time-limit", type=int, metavar="SECONDS", help="for each test")
+    upstream.add_argument("--junit", type=Path, metavar="FILE", help="write the report here")
+
+
+def run(options: argparse.Namespace) -> None:
+    target = arguments.select_target(options)
+    project = target.project
+    parts = [options.only] if options.only else _TEST_PARTS
+    # Before the build, which may take hours, so that a mistyped option is said at once.
+    request = _upstream_request(target, options) if "upstream" in parts else None
+    python = steps.build_and_install(target) if request or "dtr" in parts else None
+    if "lint" in parts:
+        suites.lint(project)
+    if "tool" in parts:
+        suites.test_tool(project, options.rest if options.only else [])
+    if python and "dtr" in parts:
+        suites.test_dtr(project, python, options.rest)
+    if python and request:
+        suite.run(target, python, request)
+
+
+def _upstream_request(target: Target, options: argparse.Namespace) -> suite.Request:
+    if options.only and options.rest:
+        raise ConfigError(f"upstream's tests do not take {' '.join(options.rest)}")
+    project = target.project
+    selection = load_selection(project.root / "ci/upstream/selections.yaml", options.selection)
+    if options.time_limit is not None:
+        if options.time_limit < 1:
+            raise ConfigError("--time-limit takes a positive number of seconds")
+        selection = replace(selection, time_limit=options.time_limit)
+    return suite.Request(
+        selection=selection,
+        shard=Shard.parse(options.shard),
+        origin=Origin.select(project, target.pin, options.source, options.mirror),
+        needs_source=bool(options.source or options.mirror or target.has_whole_tree),
+        junit=options.junit,
+    )
