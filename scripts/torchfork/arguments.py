@@ -1,6 +1,7 @@
 """The options that several commands share, and what they select."""
 
 import argparse
+from pathlib import Path
 
 from torchfork.errors import ConfigError
 from torchfork.project import Project
@@ -12,11 +13,17 @@ from torchfork.target import Target
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options that every command takes."""
+    parser.add_argument(
+        "--stack",
+        type=Path,
+        metavar="DIR",
+        help="a folder with patches/ and overlay/ of your own, on top of ours or in their place",
+    )
     parser.add_argument("--debug", action="store_true", help="show every command and traceback")
 
 
 def select_project(options: argparse.Namespace) -> Project:
-    return Project.find()
+    return Project.find(options.stack)
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:

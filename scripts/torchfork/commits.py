@@ -14,6 +14,10 @@ from torchfork.errors import CommandError, ConfigError
 from torchfork.repository import Author, Repository
 from torchfork.series import Patch
 
+# The last line of a patch's commit names the file and its digest. It survives amending and
+# reordering, and tells `export` where the commit goes back to.
+MARK = re.compile(r"(?m)^Torchfork-patch: (?P<name>.+?)(?: (?P<digest>[0-9a-f]{12}))? *$")
+
 
 @dataclass(frozen=True)
 class Change:
@@ -35,6 +39,8 @@ class Change:
                 headers = dict(re.findall(r"(?m)^(\w+): (.+)$", report))
                 author = Author(headers["Author"], headers["Email"], headers["Date"])
                 message = f"{headers['Subject']}\n\n{os.fsdecode(Path(body.name).read_bytes())}"
+                mark = f"Torchfork-patch: {patch.name} {patch.digest()}"
+                message = f"{MARK.sub('', message).rstrip()}\n\n{mark}"
                 return cls._from_diff(repo, author, message, data)
             except KeyError as error:
                 raise ConfigError(f"{patch.path}: its header has no {error}. {remedy}") from None

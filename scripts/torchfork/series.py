@@ -1,6 +1,7 @@
 """`patches/series.yaml`: the patches, in order, and why each exists."""
 
 import codecs
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class Patch:
     drop_when: str
     versions: SpecifierSet
     build_wiring: bool
+    is_on_top: bool = False  # it belongs to a stack on top of ours
 
     def read(self) -> bytes:
         """Return the patch as git wrote it, whatever an editor did to the line ends since."""
@@ -27,6 +29,10 @@ class Patch:
         if data.partition(b"\n")[0].endswith(b"\r"):
             data = data.replace(b"\r\n", b"\n")
         return data if data.endswith(b"\n") else data + b"\n"
+
+    def digest(self) -> str:
+        """A short name for the content, by which `export` sees that the file has changed."""
+        return hashlib.sha256(self.read()).hexdigest()[:12]
 
 
 @dataclass(frozen=True)
@@ -44,16 +50,37 @@ class Series:
     revision: int
     patches: tuple[Patch, ...]
     absorbed: tuple[Absorbed, ...]
+    is_on_top: bool = False
 
     def patches_for(self, pin: Pin) -> list[Patch]:
         return [p for p in self.patches if p.versions.contains(pin.release, prereleases=True)]
 
 
+def empty_series(*, on_top: bool = True) -> str:
+    """Return the text of a new stack's series."""
+    return f"format: 1\nrevision: 1\non_top: {str(on_top).lower()}\npatches: []\n"
+
+
+def stacked(ours: Series, top: Series) -> Series:
+    """Return the series of `top` on `ours`. Its revision rises when either one's does."""
+    if twice := {p.name for p in ours.patches} & {p.name for p in top.patches}:
+        raise ConfigError(
+            f"{top.path}: the stack below has a {min(twice)} too. Rename yours, "
+            "or say `on_top: false` if this stack is to take the place of that one."
+        )
+    patches, absorbed = ours.patches + top.patches, ours.absorbed + top.absorbed
+    return Series(top.path, ours.revision + top.revision, patches, absorbed, is_on_top=True)
+
+
 def load_series(path: Path) -> Series:
     """Read the series, and check that it lists each patch file beside it exactly once."""
-    document = yamlfile.load(path, version=1, keys=["revision", "patches"], optional=["absorbed"])
+    document = yamlfile.load(
+        path, version=1, keys=["revision", "patches"], optional=["absorbed", "on_top"]
+    )
     revision = int(document["revision"].matching("[0-9]+", "a whole number"))
     folder = path.parent
+    has_pins = (folder / "pins.yaml").exists()
+    is_on_top = document["on_top"].flag() if "on_top" in document else not has_pins
     on_disk = sorted(
         file.relative_to(folder).as_posix()
         for file in folder.rglob("*")
@@ -62,7 +89,7 @@ def load_series(path: Path) -> Series:
 
     patches: dict[str, Patch] = {}
     for entry in document["patches"].items():
-        patch = _parse_patch(entry, folder)
+        patch = _parse_patch(entry, folder, is_on_top)
         if patch.name in patches:
             raise entry.error(f"{patch.name} is listed twice")
         if patch.name not in on_disk:
@@ -76,7 +103,7 @@ def load_series(path: Path) -> Series:
         )
     entries = document["absorbed"].items() if "absorbed" in document else []
     absorbed = tuple(_parse_absorbed(entry, folder.parent) for entry in entries)
-    return Series(path, revision, tuple(patches.values()), absorbed)
+    return Series(path, revision, tuple(patches.values()), absorbed, is_on_top)
 
 
 def _parse_absorbed(entry: yamlfile.Value, root: Path) -> Absorbed:
@@ -88,7 +115,7 @@ def _parse_absorbed(entry: yamlfile.Value, root: Path) -> Absorbed:
     return Absorbed(fields["name"].text(), fields["upstream"].text(), probe)
 
 
-def _parse_patch(entry: yamlfile.Value, folder: Path) -> Patch:
+def _parse_patch(entry: yamlfile.Value, folder: Path, is_on_top: bool) -> Patch:
     fields = entry.record(["file", "why", "drop_when"], ["versions", "build_wiring"])
     versions = SpecifierSet()
     if "versions" in fields:
@@ -100,4 +127,5 @@ def _parse_patch(entry: yamlfile.Value, folder: Path) -> Patch:
         drop_when=fields["drop_when"].text(),
         versions=versions,
         build_wiring="build_wiring" in fields and fields["build_wiring"].flag(),
+        is_on_top=is_on_top,
     )

@@ -50,12 +50,13 @@ class Target:
     @property
     def options(self) -> list[str]:
         """What selects this target's tree on the command line."""
-        return ["--pin", self.pin.name]
+        return [*self.project.options, "--pin", self.pin.name]
 
     @property
     def source_command(self) -> str:
         """What builds this pin from source, for whatever a graft must refuse."""
-        return f"nox -s rebase build -- --route source --pin {self.pin.name}"
+        options = ["--route", "source", *self.project.options, "--pin", self.pin.name]
+        return self.project.command("rebase", "build", options=options)
 
     @property
     def has_whole_tree(self) -> bool:

@@ -29,8 +29,8 @@ def test_the_tree_is_upstream_then_patches_then_overlay(fork):
     assert "applied    first.patch" in fork.run("rebase")
 
     assert subjects(fork.tree) == ["Add the overlay", "Subject of first.patch", "PyTorch 2.0.0"]
-    assert git(fork.tree, "log", "-1", "--format=%an: %b", "HEAD^").strip() == (
-        "A Maintainer: Body of first.patch"
+    assert git(fork.tree, "log", "-1", "--format=%an: %b", "HEAD^").startswith(
+        "A Maintainer: Body of first.patch\n\nTorchfork-patch: first.patch "
     )
     assert git(fork.tree, "status", "--porcelain") == ""
     assert (fork.tree / INIT).read_text() == PATCHED
