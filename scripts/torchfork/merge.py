@@ -1,0 +1,161 @@
+"""Merging a patch three ways.
+
+Note [Where a patch comes from]
+~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~
+A merge needs the files as they were before the patch, and a patch holds only three lines around
+each change. So the stack is applied on a pin that takes the patch as it is, its *home*, and the
+files before and after the patch are copied from there. That works across repositories, and for a
+patch whose `index` lines are stale. Those lines serve only when the patch has no home.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchfork.commits import Chain, Change, DoesNotApply
+from torchfork.errors import CommandError
+from torchfork.pins import Pin
+from torchfork.project import Project
+from torchfork.repository import Repository
+from torchfork.series import Patch
+
+
+class PlainChain(Chain):
+    """A chain that never merges, whatever blobs the repository happens to have."""
+
+    def _try(self, change: Change, paths: Collection[str], *options: str) -> bool:
+        return super()._try(change, list(paths), *(o for o in options if o != "--3way"))
+
+
+@dataclass(frozen=True)
+class Home:
+    """Upstream's files at a pin."""
+
+    pin: Pin
+    repo: Repository
+    commit: str
+
+
+Homes = Callable[[Patch], Iterable[Home]]
+
+
+def likely_homes(project: Project, patch: Patch, release: Version) -> list[Pin]:
+    """Return the pins that `patch` is for: the default, then from `release` down, then up."""
+    pins = [p for p in project.pins.by_name.values() if patch in project.series.patches_for(p)]
+    older = sorted((p for p in pins if p.release <= release), key=lambda p: p.release, reverse=True)
+    newer = sorted((p for p in pins if p.release > release), key=lambda p: p.release)
+    return sorted(older + newer, key=lambda pin: pin != project.pins.default)
+
+
+@dataclass(frozen=True)
+class Merge:
+    """The three commits of a merge. `after` is the patch, and `before` its parent."""
+
+    onto: str
+    before: str
+    after: str
+    source: str  # where those two come from, for people
+
+    @classmethod
+    def prepare(
+        cls,
+        project: Project,
+        repo: Repository,
+        onto: str,
+        patch: Patch,
+        paths: frozenset[str],
+        homes: Homes,
+    ) -> Merge | None:
+        """Set up the merge of the patch's part for `paths`; None if its old files are nowhere."""
+        change = Change.from_patch(repo, patch)
+        for home, other, before in _ancestors(project, repo, patch, change, homes):
+            with PlainChain.starting_at(other, before) as chain:
+                old_files = chain.files()
+                try:
+                    if not chain.apply(change, only=paths):
+                        continue
+                except DoesNotApply:
+                    continue
+            with repo.scratch_index() as index:
+                index.run("read-tree", onto)
+                if home:  # git looks among the files that are new for those that upstream moved
+                    _remove(index, set(index.fields("ls-files", "-z")) - old_files)
+                _copy(other, before, paths, index)
+                before = index.commit_index("Before the patch", parent=None)
+                _copy(other, chain.tip, paths, index)
+                after = index.commit_index(change.message, parent=before, author=change.author)
+            return cls(onto, before, after, home.name if home else "the blobs that it names")
+        return None
+
+    def run(self, repo: Repository, ours: str = "upstream", theirs: str = "patch") -> list[str]:
+        """Merge into the index and the working files, and return the paths that conflict."""
+        labelled = repo.with_env({f"GITHEAD_{self.onto}": ours, f"GITHEAD_{self.after}": theirs})
+        command = ["merge-recursive", self.before, "--", self.onto, self.after]
+        try:
+            labelled.run("-c", "merge.directoryRenames=false", *command)
+        except CommandError:
+            if not unmerged(repo):
+                raise
+        return unmerged(repo)
+
+    def result(self, repo: Repository) -> Change:
+        """Return the merged change, touching no working file. Raises `DoesNotApply`."""
+        change = Change.from_commit(repo, self.after)
+        with repo.scratch_index() as index, tempfile.TemporaryDirectory() as folder:
+            index.run("read-tree", self.onto)
+            if conflicts := self.run(index.with_env({"GIT_WORK_TREE": folder})):
+                raise Conflict(conflicts)
+            merged = index.commit_index(change.message, parent=self.onto, author=change.author)
+        return Change.from_commit(repo, merged)
+
+
+class Conflict(DoesNotApply):
+    def __init__(self, paths: list[str]) -> None:
+        super().__init__(paths)
+        self.paths = paths
+
+
+def unmerged(repo: Repository) -> list[str]:
+    return sorted({row.split("\t", 1)[1] for row in repo.fields("ls-files", "-z", "--unmerged")})
+
+
+def _ancestors(
+    project: Project, repo: Repository, patch: Patch, change: Change, homes: Homes
+) -> Iterator[tuple[Pin | None, Repository, str]]:
+    """Yield commits that the patch may apply on. See Note [Where a patch comes from]."""
+    for home in homes(patch):
+        patches = project.series.patches_for(home.pin)
+        with PlainChain.starting_at(home.repo, home.commit) as chain:
+            for earlier in patches[: patches.index(patch)]:
+                below = Change.from_patch(home.repo, earlier)
+                missing = below.needs - chain.files()
+                with suppress(DoesNotApply):
+                    chain.apply(below, only=below.needs - missing if missing else None)
+        yield home.pin, home.repo, chain.tip
+
+    trees = [Repository(git.parent) for git in sorted(project.work.glob("pins/*/tree/.git"))]
+    for other in (repo, *trees):
+        with other.scratch_index() as index, suppress(CommandError):
+            index.run("apply", f"--build-fake-ancestor={index.index_file}", stdin=change.diff)
+            yield None, other, index.commit_index("Before the patch", parent=None)
+
+
+def _copy(source: Repository, commit: str, paths: Collection[str], index: Repository) -> None:
+    """Make `paths` in the index of one repository what they are at a commit of another."""
+    listing = source.run("ls-tree", "-r", "-z", commit, "--", *paths)
+    if source.path != index.path:
+        blobs = b"".join(row.split()[2] + b"\n" for row in listing.split(b"\0")[:-1])
+        index.run("unpack-objects", "-q", stdin=source.run("pack-objects", "--stdout", stdin=blobs))
+    _remove(index, paths)
+    index.run("update-index", "-z", "--index-info", stdin=listing)
+
+
+def _remove(index: Repository, paths: Iterable[str]) -> None:
+    names = b"".join(bytes(Path(path)) + b"\0" for path in paths)
+    index.run("update-index", "--force-remove", "-z", "--stdin", stdin=names)
