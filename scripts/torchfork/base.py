@@ -6,7 +6,9 @@ import hashlib
 import logging
 import os
 import re
+import shutil
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
 from pathlib import Path
@@ -75,18 +77,22 @@ class Base:
                 f"{python.abi} on {python.machine}. Name a matching interpreter with --python."
             )
 
-    def extract_sources(self, folder: Path) -> None:
+    def extract_sources(
+        self, folder: Path, locate: Callable[[str], str | None] = layout.tree_path
+    ) -> None:
         """Write the wheel's text sources to `folder`, at their paths in upstream's tree."""
         log.info("Importing the sources of torch %s", self.version)
         with ZipFile(self.wheel) as archive:
             for info in wheel.members(archive):
-                if path := layout.tree_path(info.filename):
+                if path := locate(info.filename):
                     info.filename = path
                     archive.extract(info, folder)
 
     def unpack(self, cache: Path) -> UnpackedBase:
-        folder = cache / "unpacked" / f"torch-{self.version}-{self.key}"
-        return UnpackedBase(files.ensure_directory(folder, self._unpack_into))
+        return UnpackedBase(files.ensure_directory(self.unpacked_folder(cache), self._unpack_into))
+
+    def unpacked_folder(self, cache: Path) -> Path:
+        return cache / "unpacked" / f"torch-{self.version}-{self.key}"
 
     def _unpack_into(self, folder: Path) -> None:
         log.info("Unpacking %s", self.wheel.name)
@@ -123,19 +129,60 @@ class UnpackedBase:
 
 def download_base(pin: Pin, python: Interpreter, cache: Path) -> Base:
     """Return the pin's official wheel, which pip is asked for only once."""
-    if pin.wheel is None:
+    version = pin.wheel
+    if version is None:
         raise BaseError(f"upstream has no wheel of {pin.name} to graft on. Add --route source.")
-    requirement = f"torch=={pin.wheel}"
-    if not pin.wheel.local:
-        requirement += f",!={pin.wheel}+cpu"  # which pip would prefer, were both on offer
 
     def download(folder: Path) -> None:
-        remedy = (
-            f"pip could not get torch {pin.wheel} for Python {python.version}. Point pip at an "
-            "index that has it, or use another --python, or name a local wheel with --base."
-        )
-        python.download([requirement], folder, remedy=remedy)
-        Base.read(next(folder.glob("*.whl"))).check(pin, python)  # keep no wrong wheel
+        download_wheel(version, python, folder).check(pin, python)  # keep no wrong wheel
 
+    return _only_wheel(files.ensure_directory(_download_folder(pin, python, cache), download))
+
+
+def download_wheel(version: Version, python: Interpreter, folder: Path) -> Base:
+    """Download the official wheel of `version` into `folder`, which holds nothing else."""
+    requirement = f"torch=={version}"
+    if not version.local:
+        requirement += f",!={version}+cpu"  # which pip would prefer, were both on offer
+    remedy = (
+        f"pip could not get torch {version} for Python {python.version}. Point pip at an "
+        "index that has it, or use another --python, or name a local wheel with --base."
+    )
+    python.download([requirement], folder, remedy=remedy)
+    return _only_wheel(folder)
+
+
+def adopt(stock: Base, pin: Pin, python: Interpreter, cache: Path) -> Base:
+    """Move a downloaded wheel to where `download_base` looks for that of `pin`."""
+
+    def move(folder: Path) -> None:
+        shutil.move(stock.wheel, folder)
+
+    return _only_wheel(files.ensure_directory(_download_folder(pin, python, cache), move))
+
+
+def discard(pin: Pin, python: Interpreter, cache: Path, *, keep_wheel: bool) -> None:
+    """Delete the unpacked form of the pin's official wheel, and perhaps the wheel."""
+    folder = _download_folder(pin, python, cache)
+    if folder.exists():
+        _remove(_only_wheel(folder).unpacked_folder(cache))
+        if not keep_wheel:
+            _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    """Delete a folder of the cache, so that a half of it is never taken for the whole."""
+    doomed = folder.with_name(f".{folder.name}.removed")
+    with files.locked(folder):
+        shutil.rmtree(doomed, ignore_errors=True)
+        if folder.exists():
+            shutil.rmtree(folder.rename(doomed))
+
+
+def _download_folder(pin: Pin, python: Interpreter, cache: Path) -> Path:
     name = f"torch-{pin.wheel}-{pin.commit[:10]}-{python.abi}-{python.machine}"
-    return Base.read(next(files.ensure_directory(cache / "downloads" / name, download).iterdir()))
+    return cache / "downloads" / name
+
+
+def _only_wheel(folder: Path) -> Base:
+    return Base.read(next(folder.glob("*.whl")))

@@ -8,8 +8,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
 from torchfork import process
 
+_PIP_ENVIRONMENT = {"PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 _PROBE = """
 import importlib.util, json, platform, sys, sysconfig
 torch = importlib.util.find_spec("torch")
@@ -63,8 +66,19 @@ class Interpreter:
 
     def pip(self, *arguments: str | Path, remedy: str) -> None:
         """Run our pip on behalf of this interpreter, with the user's own index settings."""
-        command = [sys.executable, "-m", "pip", "--python", self.executable, *arguments]
-        process.run(command, env={"PIP_DISABLE_PIP_VERSION_CHECK": "1"}, remedy=remedy)
+        process.run([*self._pip, *arguments], env=_PIP_ENVIRONMENT, remedy=remedy)
+
+    @property
+    def _pip(self) -> list[str | Path]:
+        return [sys.executable, "-m", "pip", "--python", self.executable]
+
+    def offered(self, name: str, *, is_patient: bool = True) -> list[Version]:
+        """Return the releases of `name` of which pip's index has a wheel for this interpreter."""
+        haste = [] if is_patient else ["--retries=0", "--timeout=5"]
+        command = [*self._pip, "index", "versions", "--only-binary=:all:", *haste, name]
+        report = process.capture(command, env=_PIP_ENVIRONMENT)
+        listing = report.partition("Available versions:")[2].partition("\n")[0]
+        return sorted(map(Version, listing.split(",")))
 
     def download(self, requirements: list[str], folder: Path, *, remedy: str) -> None:
         """Download the wheels of `requirements`, without their dependencies."""

@@ -21,6 +21,12 @@ _MOVED_BY_PACKAGING = {
     "torchgen/packaged/autograd/": "tools/autograd/",
 }
 _BUILD_OUTPUTS = (VERSION_FILE, "torch/include/", "torch/share/", "torch/lib/", "torch/bin/")
+_INSTALLED_HEADERS = {
+    "torch/include/ATen/": "aten/src/ATen/",
+    "torch/include/c10/": "c10/",
+    "torch/include/torch/": "torch/",
+}
+_OPERATOR_HEADERS = "torch/include/ATen/ops/"  # thousands, all generated from the yaml files
 _CODE_GENERATION = ("torchgen/", *_MOVED_BY_PACKAGING.values())
 
 
@@ -42,6 +48,14 @@ def tree_path(member: str) -> str | None:
         if member.startswith(packaged):
             return original + member.removeprefix(packaged)
     return member if member.endswith(_SOURCE_SUFFIXES) else None
+
+
+def history_path(member: str) -> str | None:
+    """Like `tree_path`, but with upstream's own headers too."""
+    for installed, original in _INSTALLED_HEADERS.items():
+        if member.startswith(installed) and not member.startswith(_OPERATOR_HEADERS):
+            return original + member.removeprefix(installed)
+    return tree_path(member)
 
 
 def wheel_path(path: str) -> str:

@@ -14,10 +14,31 @@ from torchfork.repository import Repository
 
 def fetch(url: str, commit: str, folder: Path, project: Project) -> None:
     """Write the files of `commit` to `folder`. `url` may be the path of a local clone."""
-    store = Repository(files.ensure_directory(project.cache / "git", _create_store))
+    store = open_store(project.cache / "git")
     with files.locked(store.path):
-        (store.path / ".git/shallow.lock").unlink(missing_ok=True)  # left by a killed fetch
         _export(store, url, commit, folder, offline=project.offline)
+
+
+def open_store(folder: Path) -> Repository:
+    """Return a repository without working files. Its writers hold `files.locked(folder)`."""
+    return Repository(files.ensure_directory(folder, _create_store))
+
+
+def fetch_into(store: Repository, url: str, option: str, *refspecs: str, remedy: str) -> None:
+    remove_stale_locks(store)
+    # Not through `store`: this needs the user's proxy, credentials and `insteadOf` rules.
+    process.run(
+        ["git", f"--git-dir={store.path / '.git'}", "fetch", option, "--no-tags"]
+        + ["--no-recurse-submodules", "--no-auto-gc", "--", url, *refspecs],
+        remedy=remedy,
+    )
+
+
+def remove_stale_locks(store: Repository) -> None:
+    """Remove what a killed git left. The caller holds our own lock, so no other git is writing."""
+    for pattern in (".git/shallow.lock", ".git/refs/**/*.lock"):
+        for lock in store.path.glob(pattern):
+            lock.unlink()
 
 
 def _create_store(folder: Path) -> None:
@@ -31,10 +52,11 @@ def _export(store: Repository, url: str, commit: str, folder: Path, *, offline: 
     if not store.succeeds("rev-parse", "--verify", reference):
         if offline and not Path(url).exists():
             raise SourceError(f"{url} is needed, and TORCHFORK_OFFLINE is set. Unset it.")
-        # Not through `store`: this needs the user's proxy, credentials and `insteadOf` rules.
-        process.run(
-            ["git", f"--git-dir={store.path / '.git'}", "fetch", "--depth=1", "--no-tags"]
-            + ["--no-recurse-submodules", "--no-auto-gc", "--", url, f"{commit}:{reference}"],
+        fetch_into(
+            store,
+            url,
+            "--depth=1",
+            f"{commit}:{reference}",
             remedy="The same command goes on from here. --mirror names another repository or a "
             "local clone; git's url.<base>.insteadOf setting redirects the submodules.",
         )
