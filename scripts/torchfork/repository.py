@@ -67,6 +67,8 @@ class Repository:
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CONFIG_COUNT": "0",
             "GIT_CONFIG_PARAMETERS": "",
+            "GIT_DIFF_OPTS": "",
+            "GIT_OPTIONAL_LOCKS": "0",  # a killed `git status` would leave its lock behind
             "GIT_LITERAL_PATHSPECS": "1",
             **TOOL.environment("AUTHOR"),
             **TOOL.environment("COMMITTER"),

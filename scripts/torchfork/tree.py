@@ -5,6 +5,12 @@ Note [Whose edits are whose]
 The tag `upstream` is the pin. The tag `stack` is what `patches/` and `overlay/` made of it at the
 last rebase. Whatever else the tree holds, commits after `stack` and uncommitted changes alike, is
 the maintainer's and exists nowhere else. A rebase carries it along, or stops and changes nothing.
+
+Note [A killed move]
+~~~~~~~~~~~~~~~~~~~~
+git rewrites working files one by one, so a kill can leave some old, some new, one cut short, and
+its lock files behind. None of that may pass for the maintainer's edits. So a move is written down
+before it begins, and whoever opens the tree next finishes it.
 """
 
 from __future__ import annotations
@@ -15,7 +21,7 @@ from pathlib import Path
 
 from torchfork import files, process
 from torchfork.commits import Chain, Change, DoesNotApply
-from torchfork.errors import BaseError, ConflictError
+from torchfork.errors import BaseError, CommandError, ConflictError
 from torchfork.repository import Repository
 from torchfork.target import Target
 
@@ -23,7 +29,7 @@ UPSTREAM = "refs/tags/upstream"
 STACK = "refs/tags/stack"
 
 # What tools leave beside source files. It counts neither as overlay nor as an edit.
-_LITTER = (
+LITTER = (
     "__pycache__/",
     ".*_cache/",
     "*.so",
@@ -34,6 +40,7 @@ _LITTER = (
     ".#*",
     ".DS_Store",
 )
+_MOVING = ".git/torchfork-moving"
 _UNFINISHED = {
     "rebase-apply/applying": "am",
     "rebase-apply": "rebase",
@@ -65,6 +72,7 @@ class Tree:
                     f"  {tree.command(operation, '--continue')}\n"
                     f"  {tree.command(operation, '--abort')}"
                 )
+        tree._finish_killed_move()
         return tree
 
     @property
@@ -98,9 +106,47 @@ class Tree:
         is_moved = self.repo.is_ancestor(stack, "HEAD") and (
             self.repo.is_ancestor(previous, stack) or not self.repo.is_ancestor(previous, "HEAD")
         )
-        if not is_moved:
-            self._check_out(self._replay_own_commits(previous, stack))
+        head = self.repo.resolve("HEAD")
+        self.switch(head if is_moved else self._replay_own_commits(previous, stack), stack)
+
+    def switch(self, commit: str, stack: str) -> None:
+        """Put HEAD at `commit` and the tag at `stack`, carrying only uncommitted edits along."""
+        contested = self._contested(commit)
+        with files.replacing(self.path / _MOVING) as file:  # see Note [A killed move]
+            file.write(f"{self.repo.resolve('HEAD')} {commit} {stack}".encode())
+        try:
+            # These have the new content already: the edit was copied to overlay/.
+            self.repo.run("update-index", "--add", "--remove", "--replace", "--", *contested)
+            self.repo.succeeds("update-index", "-q", "--refresh")
+            self.repo.run("read-tree", "-m", "-u", "HEAD", commit)
+        except CommandError:
+            (self.path / _MOVING).unlink()  # git refused before it changed a file
+            raise
+        self.repo.run("update-ref", "-m", "torchfork", "HEAD", commit)
         self.repo.run("update-ref", STACK, stack)
+        (self.path / _MOVING).unlink()
+
+    def _finish_killed_move(self) -> None:
+        """See Note [A killed move]."""
+        if not (self.path / _MOVING).exists():
+            return
+        start, commit, stack = (self.path / _MOVING).read_text().split()
+        for pattern in (".git/*.lock", ".git/refs/**/*.lock"):
+            for lock in self.path.glob(pattern):
+                lock.unlink()
+        if self.repo.resolve("HEAD") not in (start, commit):  # the maintainer has gone on
+            (self.path / _MOVING).unlink()
+            return
+        with self.repo.scratch_index() as index:
+            index.run("read-tree", commit)
+            for name, status in self.repo.changes("HEAD", commit).items():
+                path = self.path / name
+                if status == "D" or path.is_symlink() or path.is_dir():
+                    continue
+                whole = index.run("cat-file", "blob", f"{commit}:{name}")
+                if not path.exists() or whole.startswith(path.read_bytes()):
+                    index.run("checkout-index", "--force", "--", name)
+        self.switch(commit, stack)
 
     def _replay_own_commits(self, previous: str, stack: str) -> str:
         own = self.repo.text("rev-list", "--reverse", "--first-parent", f"{previous}..HEAD").split()
@@ -120,7 +166,8 @@ class Tree:
                     ) from None
             return chain.tip
 
-    def _check_out(self, commit: str) -> None:
+    def _contested(self, commit: str) -> list[str]:
+        """Return the files that have uncommitted edits which `commit` makes too."""
         snapshot = self.snapshot()
         contested = self.repo.changes("HEAD", snapshot).keys() & self.repo.changes("HEAD", commit)
         if clashes := contested & self.repo.changes(snapshot, commit).keys():
@@ -130,11 +177,7 @@ class Tree:
                 f"  {self.command('stash', '--include-untracked')}\n"
                 f"then run this again, and merge them back with\n  {self.command('stash', 'pop')}"
             )
-        # What is left of these has the new content already: the edit was copied to overlay/.
-        self.repo.run("update-index", "--add", "--remove", "--", *sorted(contested))
-        self.repo.succeeds("update-index", "-q", "--refresh")
-        self.repo.run("read-tree", "-m", "-u", "HEAD", commit)
-        self.repo.run("update-ref", "-m", "torchfork rebase", "HEAD", commit)
+        return sorted(contested)
 
 
 def _import(target: Target, folder: Path) -> None:
@@ -142,7 +185,7 @@ def _import(target: Target, folder: Path) -> None:
     repo = Repository(folder)
     repo.run("init", "--template=", "--initial-branch=fork")
     (folder / ".git/info").mkdir()
-    (folder / ".git/info/exclude").write_text("\n".join(_LITTER) + "\n")
+    (folder / ".git/info/exclude").write_text("\n".join(LITTER) + "\n")
     (folder / ".git/info/attributes").write_text("* -text\n")
     repo.run("add", "--all", "--force")
     message = f"PyTorch {target.pin.release}\n\n{target.provenance}"
