@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, UntypedStorage
@@ -36,3 +37,28 @@ def set_unmanaged(unmanaged: bool, /) -> bool:
 def before_fork() -> None: ...
 def after_fork_in_parent() -> None: ...
 def after_fork_in_child() -> None: ...
+def settings() -> dict[str, bool]:
+    """Return the state of each of the original DTR's switches."""
+
+def set_sampling(on: bool, /) -> None: ...
+def set_ignore_small_tensors(on: bool, /) -> None: ...
+def set_profile(on: bool, /) -> None: ...
+def timers() -> dict[str, float]:
+    """Return the seconds of `compute`, `replay`, `search` and `scoring`."""
+
+def reset_timers() -> None: ...
+def open_log(descriptor: int, name: str, /) -> None:
+    """Take over an open file as the log, which starts switched off. `name` is for messages."""
+
+def set_logging(on: bool, /) -> None:
+    """Switch the log, and wait until its file has all that was logged."""
+
+def write_to_log(line: str, restart: bool, /) -> None:
+    """With `restart`, first release all names, so that each tensor is declared anew."""
+
+def close_log() -> None: ...
+def open_trace(descriptor: int, name: str, find_site: Callable[[], int | None], /) -> None:
+    """Take over an open file as the trace. `find_site` is called before each operator."""
+
+def write_to_trace(line: str, /) -> None: ...
+def close_trace() -> None: ...

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 
 import torch
-from torch.dtr import _C
+from torch.dtr import _C, _log, _switches
 from torch.dtr._limits import limits_by_device
 
 _budget: _C.Budget | None = None
@@ -94,5 +94,23 @@ def install() -> None:
         setattr(torch.Tensor, method.__name__, method)
     # Upstream requires each method to be either overridable or in this set, which it caches.
     torch.overrides.get_ignored_functions().update(methods)
-    for function in (set_memory_budget, unset_memory_budget, clear_checkpointpool):
+    functions = (
+        set_memory_budget,
+        unset_memory_budget,
+        clear_checkpointpool,
+        _log.new_log,
+        _log.toggle_log,
+        _log.annotate_log,
+        _switches.toggle_sampling,
+        _switches.toggle_ignore_small_tensors,
+        _switches.toggle_profile,
+        _switches.reset_profile,
+        _switches.base_compute_time,
+        _switches.remat_compute_time,
+        _switches.compute_time,
+        _switches.search_time,
+        _switches.cost_time,
+        _switches.loop_time,
+    )
+    for function in functions:
         setattr(torch, function.__name__, function)

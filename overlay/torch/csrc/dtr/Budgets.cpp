@@ -3,6 +3,7 @@
 #include <c10/util/Exception.h>
 #include <torch/csrc/dtr/Allocators.h>
 #include <torch/csrc/dtr/Runtime.h>
+#include <torch/csrc/dtr/output/Trace.h>
 
 #include <algorithm>
 #include <iomanip>
@@ -53,10 +54,6 @@ std::string formatBytes(int64_t bytes) {
   return text.str();
 }
 
-std::string nameOf(Pool pool) {
-  return pool == 0 ? "cpu" : c10::str("cuda:", pool - 1);
-}
-
 // What stays in a pool once all else is evicted, a line for each reason.
 std::string describeKept(Pool pool, int64_t used) {
   std::map<std::string, int64_t> reasons;
@@ -67,8 +64,8 @@ std::string describeKept(Pool pool, int64_t used) {
     }
     const char* reason = buffer->producer != nullptr
         ? "the running operator needs it"
-        : buffer->kept_because;
-    reasons[reason != nullptr ? reason : "it is kept"] += buffer->bytes;
+        : buffer->whyKept();
+    reasons[reason] += buffer->bytes;
     used -= buffer->bytes;
   }
   std::ostringstream text;
@@ -115,6 +112,27 @@ std::shared_ptr<Budget> Budgets::current() const {
   return open_.empty() ? last_ : open_.back();
 }
 
+Budgets::Usage Budgets::usage(Pool pool) const {
+  const int64_t used = usedBytes(pool);
+  Usage tightest{used, std::nullopt};
+  for (const auto& budget : open_) {
+    const int64_t own = used - baseOf(*budget, pool);
+    const int64_t limit = limitOf(*budget, pool);
+    if (limit != kUnlimited &&
+        (!tightest.limit || limit - own < *tightest.limit - tightest.bytes)) {
+      tightest = {own, limit};
+    }
+  }
+  return tightest;
+}
+
+void Budgets::setSwitches(const Switches& switches) {
+  switches_ = switches;
+  policy_.sampling = switches.sampling;
+  policy_.scoring_seconds = switches.profile ? &timers.scoring : nullptr;
+  update();
+}
+
 void Budgets::update() {
   bool block_open = false;
   checking_ = deterministic_ = false;
@@ -132,10 +150,13 @@ void Budgets::update() {
       small_bytes_ = std::min<size_t>(small_bytes_, limit / kSmallBytes);
     }
   }
-  if (checking_) {
+  if (checking_ || !switches_.ignore_small_tensors) {
     small_bytes_ = 0;
   }
   block_open_ = block_open;
+  if (Trace* trace = active_trace) {
+    trace->budgetsChanged();
+  }
 }
 
 void Budgets::makeRoom(Pool pool, size_t bytes, size_t slack) {
@@ -194,10 +215,20 @@ int64_t Budgets::hostCeiling() const {
   return host_limit_ == kUnlimited ? kUnlimited : host_limit_ - hostSlack();
 }
 
+Value* Budgets::pickVictim(Pool pool) {
+  if (!switches_.profile) {
+    return policy_.pickVictim(pool);
+  }
+  const Stopwatch stopwatch;
+  Value* victim = policy_.pickVictim(pool);
+  timers.search += stopwatch.seconds();
+  return victim;
+}
+
 bool Budgets::evictSome(Pool pool, size_t bytes) {
   size_t freed = 0;
   while (freed < bytes) {
-    Value* victim = policy_.pickVictim(pool);
+    Value* victim = pickVictim(pool);
     if (victim == nullptr) {
       break;
     }
@@ -209,9 +240,16 @@ bool Budgets::evictSome(Pool pool, size_t bytes) {
 
 bool Budgets::evict(Value& value) {
   const bool live = value.live;
+  const Pool pool = value.pool;
+  const uint64_t id = static_cast<Buffer&>(value).id;
   const bool evicted = graph_.evict(value);
-  for (const auto& budget : open_) {
-    budget->statistics.evictions += evicted && live;
+  if (evicted && live) {
+    for (const auto& budget : open_) {
+      ++budget->statistics.evictions;
+    }
+    if (Trace* trace = active_trace) {
+      trace->evict(pool, id);
+    }
   }
   return evicted;
 }
@@ -256,15 +294,20 @@ void Budgets::noteUsage(Pool pool) {
       raiseTo(budget->demand_bytes, pool, own + graph_.evictedBytes(pool));
     }
   }
+  if (Trace* trace = active_trace) {
+    trace->allocation(pool);
+  }
 }
 
 void Budgets::noteCall(double seconds) {
+  timers.compute += switches_.profile ? seconds : 0;
   for (const auto& budget : open_) {
     budget->statistics.compute_seconds += seconds;
   }
 }
 
 void Budgets::noteReplay(const std::string& name, double seconds) {
+  timers.replay += switches_.profile ? seconds : 0;
   for (const auto& budget : open_) {
     ++budget->statistics.rematerializations;
     ++budget->statistics.replayed[&name];

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -45,6 +46,22 @@ struct Budget {
   bool warned = false;
 };
 
+// The original DTR's switches.
+struct Switches {
+  bool sampling = true;
+  bool ignore_small_tensors = true;
+  bool profile = false;
+};
+
+// Seconds, counted while Switches::profile is on.
+struct Timers {
+  double compute = 0;
+  double replay = 0;
+  double search = 0;
+  // A part of the search.
+  double scoring = 0;
+};
+
 // The open budgets: enforces their limits and keeps their statistics. All but
 // blockOpen() needs the runtime's lock.
 class Budgets {
@@ -76,6 +93,18 @@ class Budgets {
   // The innermost open budget, or else the one closed last. May be null.
   std::shared_ptr<Budget> current() const;
 
+  struct Usage {
+    int64_t bytes;
+    std::optional<int64_t> limit;
+  };
+  // By the open budget that has the least room in the pool.
+  Usage usage(Pool pool) const;
+
+  const Switches& switches() const {
+    return switches_;
+  }
+  void setSwitches(const Switches& switches);
+
   // Evicts until `bytes` more fit, and `slack` beyond if it can. Throws
   // OutOfMemoryError if they do not fit.
   void makeRoom(Pool pool, size_t bytes, size_t slack = 0);
@@ -96,14 +125,17 @@ class Budgets {
   void warnIfThrashing();
 
   bool suspended = false;
+  Timers timers;
 
  private:
   void update();
+  Value* pickVictim(Pool pool);
   bool freeOrphans(size_t wanted);
   [[noreturn]] void refuse(Pool pool, size_t bytes, const Budget& budget);
 
   Graph& graph_;
   Policy policy_;
+  Switches switches_;
   std::vector<std::shared_ptr<Budget>> open_;
   std::shared_ptr<Budget> last_;
   std::atomic<bool> block_open_{false};

@@ -5,6 +5,7 @@
 #include <torch/csrc/dtr/Lock.h>
 #include <torch/csrc/dtr/Private.h>
 #include <torch/csrc/dtr/Runtime.h>
+#include <torch/csrc/dtr/output/Log.h>
 
 namespace torch::dtr {
 namespace {
@@ -222,6 +223,9 @@ void Buffer::onDeath(void* context) {
   }
   buffer.lost = tripped && buffer.producer == nullptr;
   runtime().storages.forget(storage, buffer);
+  if (active_log != nullptr) {
+    active_log->release(storage);
+  }
 }
 
 // A storage must not be changed while another thread destroys it.

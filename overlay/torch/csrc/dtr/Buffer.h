@@ -5,12 +5,17 @@
 #include <torch/csrc/dtr/core/Node.h>
 
 #include <optional>
+#include <string>
 #include <utility>
 
 namespace torch::dtr {
 
 inline Pool poolOf(c10::Device device) {
   return device.is_cuda() ? 1 + device.index() : 0;
+}
+
+inline std::string nameOf(Pool pool) {
+  return pool == 0 ? "cpu" : "cuda:" + std::to_string(pool - 1);
 }
 
 // Who asked for a storage to be managed. It passes from inputs to results, the
@@ -85,6 +90,12 @@ class Buffer final : public Value {
   void beginAccess();
   void endAccess();
 
+  const char* whyKept() const {
+    return kept_because != nullptr ? kept_because : "it is kept";
+  }
+
+  // Its name in a trace.
+  const uint64_t id = next_id_++;
   Traits traits;
   // Why it has no producer, for messages.
   const char* kept_because = nullptr;
@@ -102,6 +113,7 @@ class Buffer final : public Value {
   void disarm();
   bool tripped() const;
 
+  static inline uint64_t next_id_ = 0;
   c10::DataPtr data_;
   const c10::Device device_;
   c10::StorageImpl* storage_ = nullptr;

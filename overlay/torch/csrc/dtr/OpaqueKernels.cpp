@@ -6,6 +6,7 @@
 #include <torch/csrc/dtr/Phase.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
+#include <torch/csrc/dtr/output/Trace.h>
 
 #include <unordered_set>
 
@@ -73,6 +74,7 @@ void runWithArgumentsHeld(
   if (owner == Owner::Nobody) {
     return;
   }
+  const Site caller = callerIfRecording();
   const Lock lock;
   for (const auto& result :
        torch::jit::last(*stack, op.schema().returns().size())) {
@@ -81,9 +83,14 @@ void runWithArgumentsHeld(
           arguments.count(tensor.storage().unsafeGetStorageImpl()) == 0 &&
           isFresh(tensor.storage())) {
         // Pinned, since the operator may have kept a pointer to it.
-        storages.watch(tensor.storage(), {owner, /*pinned=*/true})
-            .kept_because = reason;
-        runtime().budgets.noteKept(lastingName(op), reason);
+        Buffer& buffer =
+            storages.watch(tensor.storage(), {owner, /*pinned=*/true});
+        buffer.kept_because = reason;
+        const std::string& name = lastingName(op);
+        runtime().budgets.noteKept(name, reason);
+        if (Trace* trace = active_trace) {
+          trace->tensor(buffer, name, trace->attribute(caller));
+        }
       }
     });
   }

@@ -17,8 +17,9 @@ Phase currentPhase() {
                                            : Phase::Backward;
 }
 
-bool runsAutogradNode() {
-  return static_cast<bool>(autograd::get_current_node());
+std::optional<uint64_t> runningAutogradNode() {
+  const auto node = autograd::get_current_node();
+  return node ? std::optional(node->sequence_nr()) : std::nullopt;
 }
 
 } // namespace torch::dtr

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace torch::dtr {
 
@@ -14,6 +15,7 @@ enum class Phase : uint8_t {
 };
 
 Phase currentPhase();
-bool runsAutogradNode();
+// The sequence number of the node that this thread runs, if any.
+std::optional<uint64_t> runningAutogradNode();
 
 } // namespace torch::dtr

@@ -7,6 +7,7 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
+#include <torch/csrc/dtr/output/Trace.h>
 
 namespace torch::dtr {
 namespace {
@@ -170,11 +171,25 @@ void Recipe::replay() {
   const std::vector<at::Tensor> arguments = makeArguments();
   Stack stack =
       replaceArguments(values_, [&](size_t i) { return arguments[i]; });
-  run(stack);
+  const double seconds = run(stack);
   if (stream_) {
     makeWait(*caller, *stream_);
   }
   deliver(arguments, stack);
+  report(seconds);
+}
+
+void Recipe::report(double seconds) const {
+  runtime().budgets.noteReplay(op_.name, seconds);
+  if (Trace* trace = active_trace) {
+    c10::SmallVector<uint64_t, 3> ids;
+    for (const Value* output : outputs) {
+      if (isMissing(output)) {
+        ids.push_back(static_cast<const Buffer*>(output)->id);
+      }
+    }
+    trace->replay(poolOf(device_), op_.name, ids, seconds);
+  }
 }
 
 void Recipe::checkReplayable() const {
@@ -254,7 +269,7 @@ c10::Storage Recipe::makeWritable(const Argument& argument) {
   return storageOf(std::move(data), bytes, /*resizable=*/true);
 }
 
-void Recipe::run(Stack& stack) {
+double Recipe::run(Stack& stack) {
   // Draw from a copy where the operator takes a generator. Otherwise wind the
   // default one back, which other threads' operators cannot see: they wait.
   at::Generator present;
@@ -276,7 +291,7 @@ void Recipe::run(Stack& stack) {
   const double seconds = timed ? stopwatch.seconds() : cost;
   // The first run may have paid for more: building a oneDNN primitive, say.
   cost = std::min(cost, seconds);
-  runtime().budgets.noteReplay(op_.name, seconds);
+  return seconds;
 }
 
 void Recipe::deliver(

@@ -3,8 +3,8 @@
 #include <ATen/core/Generator.h>
 #include <torch/csrc/dtr/Kernels.h>
 #include <torch/csrc/dtr/Settings.h>
+#include <torch/csrc/dtr/core/Stopwatch.h>
 
-#include <chrono>
 #include <thread>
 
 namespace torch::dtr {
@@ -34,18 +34,6 @@ struct RandomState {
 
   at::Generator generator;
   at::Generator state;
-};
-
-// Times a kernel on the CPU.
-class Stopwatch {
- public:
-  double seconds() const {
-    return std::chrono::duration<double>(Clock::now() - start_).count();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
 };
 
 // Runs the backend's kernel, with the operators inside it unseen. While cuDNN
@@ -103,7 +91,9 @@ class Recipe final : public Call {
   c10::Storage makeWritable(const Argument& argument);
   Buffer& inputOf(const Argument& argument) const;
   void checkReplayable() const;
-  void run(Stack& stack);
+  // Returns the seconds that it took.
+  double run(Stack& stack);
+  void report(double seconds) const;
   void deliver(const std::vector<at::Tensor>& arguments, const Stack& results);
 
   const Operator& op_;

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/dtr/Lock.h>
 #include <torch/csrc/dtr/Runtime.h>
+#include <torch/csrc/dtr/output/Trace.h>
 
 #include <algorithm>
 
@@ -101,8 +102,14 @@ void Storages::handOutLate(Buffer& buffer) {
 
 void Storages::forget(c10::StorageImpl* storage, Buffer& buffer) {
   buffers_.erase(storage);
+  const bool managed = buffer.traits.owner != Owner::Nobody;
+  const Pool pool = buffer.pool;
+  const uint64_t id = buffer.id;
   setOwner(buffer, Owner::Nobody);
   graph_.release(buffer);
+  if (Trace* trace = active_trace; trace != nullptr && managed) {
+    trace->free(pool, id);
+  }
 }
 
 void Storages::transfer(Owner from, Owner to) {

@@ -71,7 +71,7 @@ bool isFresh(const c10::Storage& storage) {
 
 Owner ownerOfResults(Owner of_arguments) {
   // Threads of C++ libraries, gloo's for one, work through raw pointers.
-  if (thread_state.unmanaged || !(isPythonThread() || runsAutogradNode())) {
+  if (thread_state.unmanaged || !(isPythonThread() || runningAutogradNode())) {
     return Owner::Nobody;
   }
   if (of_arguments == Owner::User) {

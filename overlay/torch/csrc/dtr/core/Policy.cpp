@@ -15,6 +15,8 @@
 
 #include <torch/csrc/dtr/core/Policy.h>
 
+#include <torch/csrc/dtr/core/Stopwatch.h>
+
 #include <algorithm>
 #include <limits>
 
@@ -39,7 +41,7 @@ Value* Policy::pickVictim(Pool pool) {
   const std::vector<Value*>& candidates = graph_.candidates(pool);
   previous_.swap(best_);
   best_.clear();
-  if (candidates.size() > kScanAllUpTo) {
+  if (sampling && candidates.size() > kScanAllUpTo) {
     // Slots, unlike pointers, cannot dangle: at worst one names another value.
     for (const Scored& runner_up : previous_) {
       consider(candidates, runner_up.slot % candidates.size());
@@ -95,6 +97,16 @@ double Policy::score(const Value& value, double bound) {
       gain;
 }
 
+double Policy::timedScore(const Value& value, double bound) {
+  if (scoring_seconds == nullptr) {
+    return score(value, bound);
+  }
+  const Stopwatch stopwatch;
+  const double result = score(value, bound);
+  *scoring_seconds += stopwatch.seconds();
+  return result;
+}
+
 void Policy::consider(const std::vector<Value*>& candidates, size_t slot) {
   const auto same_slot = [&](const Scored& other) {
     return other.slot == slot;
@@ -105,7 +117,7 @@ void Policy::consider(const std::vector<Value*>& candidates, size_t slot) {
   }
   const double bound =
       best_.size() < kRunnersUp ? kInfinity : best_.back().score;
-  const Scored scored{score(*candidates[slot], bound), slot};
+  const Scored scored{timedScore(*candidates[slot], bound), slot};
   const auto better = [](const Scored& a, const Scored& b) {
     return a.score < b.score;
   };

@@ -17,6 +17,10 @@ class Policy {
   // From here on, the same history gives the same choices.
   void reset();
 
+  bool sampling = true;
+  // If set, the seconds spent scoring are added to it.
+  double* scoring_seconds = nullptr;
+
  private:
   struct Scored {
     double score;
@@ -24,6 +28,7 @@ class Policy {
   };
 
   double score(const Value& value, double bound);
+  double timedScore(const Value& value, double bound);
   void consider(const std::vector<Value*>& candidates, size_t slot);
 
   Graph& graph_;

@@ -1,13 +1,12 @@
 // The module torch.dtr._C. Its functions are described in torch/dtr/_C.pyi.
 
-#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/dtr/Allocators.h>
 #include <torch/csrc/dtr/Kernels.h>
-#include <torch/csrc/dtr/Lock.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
+#include <torch/csrc/dtr/output/Log.h>
+#include <torch/csrc/dtr/python/Bindings.h>
 #include <torch/csrc/dtr/python/RawAccess.h>
-#include <torch/csrc/utils/pybind.h>
 
 #include <chrono>
 
@@ -29,17 +28,6 @@ void checkSignals() {
     error.persist();
     throw std::move(error);
   }
-}
-
-// Takes the runtime's lock, and turns c10's errors and warnings into Python's.
-template <class Result, class... Arguments>
-auto locked(Result (*function)(Arguments...)) {
-  return [function](Arguments... arguments) -> Result {
-    HANDLE_TH_ERRORS
-    const Lock lock;
-    return function(arguments...);
-    END_HANDLE_TH_ERRORS_PYBIND
-  };
 }
 
 template <class Predicate>
@@ -116,6 +104,9 @@ at::Tensor managedCopy(const at::Tensor& tensor) {
   const FlagGuard counted(thread_state.allocating_managed);
   at::Tensor copy = ordinaryCopy(tensor);
   runtime().storages.adopt(copy.storage());
+  if (active_log != nullptr) {
+    active_log->constant(copy.storage().unsafeGetStorageImpl());
+  }
   return copy;
 }
 
@@ -168,6 +159,7 @@ PYBIND11_MODULE(_C, module) {
   guardRawAccess();
   runtime().graph.on_progress = &checkSignals;
 
+  bindInstruments(module);
   py::class_<Budget, std::shared_ptr<Budget>>(module, "Budget");
   module.attr("UNLIMITED") = kUnlimited;
   module.def(
@@ -205,6 +197,7 @@ PYBIND11_MODULE(_C, module) {
   });
   module.def("after_fork_in_parent", &Lock::release);
   module.def("after_fork_in_child", [] {
+    abandonOutputs();
     runtime().afterForkInChild();
     Lock::release();
   });

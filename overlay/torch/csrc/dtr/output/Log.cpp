@@ -1,0 +1,135 @@
+#include <torch/csrc/dtr/output/Log.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace torch::dtr {
+namespace {
+
+std::string quotedName(uint64_t number) {
+  return "\"x" + std::to_string(number) + '"';
+}
+
+// The reader wants these numbers as strings.
+std::string decimalField(const std::string& key, int64_t number) {
+  return ",\"" + key + "\":\"" + std::to_string(number) + '"';
+}
+
+std::string listField(
+    const std::string& key,
+    const std::vector<std::string>& items) {
+  std::string text = ",\"" + key + "\":[";
+  for (size_t i = 0; i < items.size(); ++i) {
+    text += (i > 0 ? "," : "") + items[i];
+  }
+  return text + ']';
+}
+
+} // namespace
+
+void Log::constant(c10::StorageImpl* storage) {
+  if (entries_.count(storage) == 0) {
+    const std::string name = assignName(storage);
+    emit("CONSTANT", name, "");
+    emitMemory(name, *storage);
+  }
+}
+
+void Log::call(
+    const std::string& name,
+    double seconds,
+    c10::ArrayRef<Argument> arguments,
+    c10::ArrayRef<c10::StorageImpl*> results) {
+  if (entries_.size() >= sweep_at_) {
+    sweep();
+  }
+  std::vector<c10::StorageImpl*> made;
+  std::vector<std::string> inputs;
+  std::vector<std::string> mutated;
+  for (const Argument& argument : arguments) {
+    // A factory is an unseen `empty`, and then a fill.
+    if (!argument.read && entries_.count(argument.storage) == 0) {
+      made.push_back(argument.storage);
+      continue;
+    }
+    if (argument.written) {
+      mutated.push_back(std::to_string(inputs.size()));
+    }
+    inputs.push_back(nameOf(argument.storage));
+  }
+  made.insert(made.end(), results.begin(), results.end());
+
+  const std::string op = '"' + name + '"';
+  const std::string args = listField("ARGS", inputs);
+  int64_t time = std::llround(seconds * 1e9);
+  if (!made.empty()) {
+    std::vector<std::string> outputs;
+    for (c10::StorageImpl* storage : made) {
+      outputs.push_back(assignName(storage));
+    }
+    emit(
+        "CALL",
+        op,
+        args + listField("RESULT", outputs) +
+            decimalField("TIME", std::exchange(time, 0)));
+    for (size_t i = 0; i < made.size(); ++i) {
+      emitMemory(outputs[i], *made[i]);
+      emit("ALIAS", outputs[i], decimalField("ALIAS", -1));
+    }
+  }
+  if (!mutated.empty()) {
+    emit(
+        "MUTATE",
+        op,
+        args + listField("MUTATE", mutated) + decimalField("TIME", time));
+  }
+}
+
+void Log::release(c10::StorageImpl* storage) {
+  if (const auto it = entries_.find(storage); it != entries_.end()) {
+    emit("RELEASE", quotedName(it->second.number), "");
+    entries_.erase(it);
+  }
+}
+
+void Log::sweep(bool all) {
+  std::vector<std::pair<uint64_t, c10::StorageImpl*>> gone;
+  for (const auto& [storage, entry] : entries_) {
+    if (all || entry.storage.expired()) {
+      gone.emplace_back(entry.number, storage);
+    }
+  }
+  std::sort(gone.begin(), gone.end());
+  for (const auto& [number, storage] : gone) {
+    release(storage);
+  }
+  sweep_at_ = 2 * entries_.size() + 16;
+}
+
+std::string Log::assignName(c10::StorageImpl* storage) {
+  using Weak = c10::weak_intrusive_ptr<c10::StorageImpl>;
+  const auto it =
+      entries_.emplace(storage, Entry{Weak::reclaim_copy(storage), 0}).first;
+  it->second.number = next_number_++;
+  return quotedName(it->second.number);
+}
+
+std::string Log::nameOf(c10::StorageImpl* storage) {
+  constant(storage);
+  return quotedName(entries_.at(storage).number);
+}
+
+void Log::emit(
+    const char* instruction,
+    const std::string& name,
+    std::string rest) {
+  writer.write(
+      std::string("{\"INSTRUCTION\":\"") + instruction + "\",\"NAME\":" + name +
+      std::move(rest) + "}\n");
+}
+
+void Log::emitMemory(const std::string& name, const c10::StorageImpl& storage) {
+  emit("MEMORY", name, decimalField("MEMORY", storage.nbytes()));
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <c10/core/StorageImpl.h>
+#include <c10/util/ArrayRef.h>
+#include <c10/util/flat_hash_map.h>
+#include <torch/csrc/dtr/output/LineWriter.h>
+
+namespace torch::dtr {
+
+// The original DTR's log of a program, which its simulator reads. A name stands
+// for a storage, so views are not in it and no result is an alias. Needs the
+// runtime's lock.
+class Log {
+ public:
+  struct Argument {
+    c10::StorageImpl* storage;
+    bool read;
+    bool written;
+  };
+
+  Log(int file, std::string path) : writer(file, std::move(path)) {}
+
+  // Names a storage that no logged call has made, unless it has a name.
+  void constant(c10::StorageImpl* storage);
+  // `results` are new storages.
+  void call(
+      const std::string& name,
+      double seconds,
+      c10::ArrayRef<Argument> arguments,
+      c10::ArrayRef<c10::StorageImpl*> results);
+  void release(c10::StorageImpl* storage);
+  // Releases the storages that have died unwatched, or else all of them.
+  void sweep(bool all = false);
+
+  LineWriter writer;
+
+ private:
+  struct Entry {
+    // Keeps the address from naming another storage.
+    c10::weak_intrusive_ptr<c10::StorageImpl> storage;
+    uint64_t number;
+  };
+
+  // These return and take names in their quotes.
+  std::string assignName(c10::StorageImpl* storage);
+  std::string nameOf(c10::StorageImpl* storage);
+  void emit(const char* instruction, const std::string& name, std::string rest);
+  void emitMemory(const std::string& name, const c10::StorageImpl& storage);
+
+  ska::flat_hash_map<c10::StorageImpl*, Entry> entries_;
+  uint64_t next_number_ = 0;
+  size_t sweep_at_ = 0;
+};
+
+// Null unless logging is on.
+inline Log* active_log = nullptr;
+
+} // namespace torch::dtr

@@ -1,0 +1,74 @@
+"""Writing a trace. The runtime writes its events, and this its head and the user's lines."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import json
+import linecache
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+
+import torch
+from torch.dtr import _C
+
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_recording = threading.Lock()
+
+
+@contextlib.contextmanager
+def record(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Write what happens to memory inside a `with` block to a trace file.
+
+    ``python -m torch.dtr view PATH`` makes a page of it. The block may go around a budget, or
+    inside one. The file is replaced, and is readable even if the process is killed.
+
+    Raises:
+        OSError: The file cannot be opened.
+        RuntimeError: Another recording is running, or the disk is full.
+    """
+    if not _recording.acquire(blocking=False):
+        raise RuntimeError("torch.dtr is recording already; recordings do not nest")
+    try:
+        with open(path, "wb") as file:
+            _C.open_trace(os.dup(file.fileno()), repr(os.fspath(path)), _Sites().of_caller)
+        _write(format=1, kind="torch.dtr trace", torch=str(torch.__version__))
+        yield
+    finally:
+        try:
+            _C.close_trace()
+        finally:
+            _recording.release()
+
+
+class _Sites:
+    """Numbers the lines outside torch that call operators, and writes each to the trace once."""
+
+    def __init__(self) -> None:
+        self._ids: dict[tuple[str, int], int] = {}
+        self._numbers = itertools.count()
+
+    def of_caller(self) -> int | None:
+        frame: FrameType | None = sys._getframe().f_back
+        while frame is not None and frame.f_code.co_filename.startswith(_TORCH_FOLDER):
+            frame = frame.f_back
+        if frame is None:
+            return None
+        file, line = place = frame.f_code.co_filename, frame.f_lineno or 0
+        if place not in self._ids:
+            number, function = next(self._numbers), frame.f_code.co_name
+            code = linecache.getline(file, line, frame.f_globals).strip()
+            _write(event="site", id=number, file=file, line=line, function=function, code=code)
+            self._ids[place] = number
+        return self._ids[place]
+
+
+def _write(**fields: object) -> None:
+    _C.write_to_trace(json.dumps(fields) + "\n")
+
+
+atexit.register(_C.close_trace)
