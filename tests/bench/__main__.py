@@ -12,7 +12,7 @@ from bench.plan import LONG, MODELS, SHORT, Kind, contenders_for
 from bench.results import Results
 from bench.workers import Host, Lab, WorkerError
 
-PARTS = ["models", "operator", "scaling"]
+PARTS = ["models", "operator", "scaling", "instruments"]
 # Imported once by each host rather than by every worker.
 PRELOAD = {"resnet50": "torchvision.models", "gpt2": "transformers.models.gpt2.modeling_gpt2"}
 
@@ -76,6 +76,8 @@ def run(lab: Lab, options: argparse.Namespace) -> Results:
         results.small_operator_seconds = measure.small_operator(lab)
     if "scaling" in options.parts:
         results.growth = measure.growth(lab)
+    if "instruments" in options.parts:
+        results.instrument_seconds = measure.instruments(lab)
     return results
 
 

@@ -5,6 +5,7 @@ import hashlib
 import os
 import platform
 import re
+import tempfile
 from pathlib import Path
 
 import torch
@@ -107,6 +108,29 @@ class Step:
             measured["replays"] = stats.rematerializations
         self._release()
         return measured
+
+
+class ObservedStep(Step):
+    """A step that is logged, recorded or neither, all in one process."""
+
+    def time_with(self, instrument: str) -> float:
+        """Seconds until the step is done and its file complete."""
+
+        def logged() -> None:
+            torch.toggle_log(True)
+            self._run()
+            torch.toggle_log(False)
+
+        def recorded() -> None:
+            with torch.dtr.record("trace"):
+                self._run()
+
+        self._reset()
+        with tempfile.TemporaryDirectory() as folder:
+            os.chdir(folder)
+            torch.new_log("bench")
+            run = {"neither": self._run, "log": logged, "trace": recorded}[instrument]
+            return meters.seconds(run, self.device)
 
 
 class SmallOperator:

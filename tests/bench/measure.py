@@ -102,6 +102,19 @@ def small_operator(lab: Lab) -> dict[str, list[float]]:
     return times
 
 
+def instruments(lab: Lab) -> dict[str, list[float]]:
+    """Seconds for a step of ResNet-50 with the log, with a trace and with neither, in each round."""
+    log.info("The log and the trace")
+    model = MODELS["resnet50"]
+    step = (model.zoo_name, model.sizes, lab.device, Contender(Kind.UNREACHED), NEVER_REACHED)
+    times: dict[str, list[float]] = {"neither": [], "log": [], "trace": []}
+    with contextlib.closing(lab.fork.start("ObservedStep", *step)) as worker:
+        worker.call("time_with", "neither")
+        for name in lab.take_turns(list(times)):
+            times[name].append(worker.call("time_with", name))
+    return times
+
+
 def growth(lab: Lab) -> list[Growth]:
     """How time and bookkeeping grow with ten times the operators."""
     log.info("Ten times the operators")

@@ -104,6 +104,7 @@ class Results:
     races: list[Race] = field(default_factory=list)
     small_operator_seconds: dict[str, list[float]] = field(default_factory=dict)
     growth: list[Growth] = field(default_factory=list)
+    instrument_seconds: dict[str, list[float]] = field(default_factory=dict)
 
     def to_json(self, verdicts: list) -> str:
         document = {

@@ -26,6 +26,7 @@ _TIME_TARGETS = [
 SMALL_OPERATOR = 2.0
 OVER_BUDGET = 1.05
 GROWTH = 12.0
+INSTRUMENT = 1.05
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,10 @@ def _overheads(results: Results) -> Iterator[Verdict]:
     if times := results.small_operator_seconds:
         ratio = Spread.of_ratios(times["budget"], times["stock"])
         yield _verdict("One operator on 8 floats", "In a budget", SMALL_OPERATOR, ratio)
+    if times := results.instrument_seconds:
+        for name, title in (("log", "With the log on"), ("trace", "Recording a trace")):
+            ratio = Spread.of_ratios(times[name], times["neither"])
+            yield _verdict(f"{title}, against without", "ResNet-50", INSTRUMENT, ratio)
     for chain in results.growth:
         if chain.managed:
             short, long = chain.seconds
