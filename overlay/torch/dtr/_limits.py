@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import os
 import re
+from collections.abc import Iterator
 from fractions import Fraction
+from pathlib import Path
 
 import torch
 from torch.dtr import _C
@@ -16,6 +19,12 @@ for _power, _prefix in enumerate("kmgt", start=1):
     _UNITS |= {f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
 
 _AMOUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([a-z]*|%)", re.ASCII)
+
+# The limit, the usage and its share of idle file cache, in versions 2 and 1 of control groups.
+_CONTROL_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 
 def parse_limit(limit: object) -> int | Fraction:
@@ -29,6 +38,16 @@ def parse_limit(limit: object) -> int | Fraction:
     if size <= 0:
         raise ValueError(f"a budget must be at least one byte, not {limit!r}")
     return min(size, _C.UNLIMITED)
+
+
+def format_bytes(size: float) -> str:
+    """Return text such as ``"1.25 GiB"``, to three digits or more, which `parse_limit` reads."""
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if size < 1024 or unit == "TiB":
+            break
+        size /= 1024
+    decimals = 0 if unit == "B" or size >= 100 else 1 if size >= 10 else 2
+    return f"{size:.{decimals}f} {unit}"
 
 
 def _split(limit: object) -> tuple[Fraction, str]:
@@ -69,3 +88,27 @@ def _bytes_on(device: torch.device, size: int | Fraction) -> int:
     if device.type == "cuda":
         return int(size * torch.cuda.get_device_properties(device).total_memory)
     return int(size * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+def free_host_bytes(root: Path = Path("/")) -> int:
+    """Return the memory that this process can still take, within its container or its job."""
+    system = _read_counters(root / "proc/meminfo")["MemAvailable:"] * 1024
+    return max(min([system, *_room_in_control_groups(root)]), 0)
+
+
+def _room_in_control_groups(root: Path) -> Iterator[int]:
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controller, group = line.split(":", 2)
+        if controller not in _CONTROL_FILES:
+            continue
+        limit_file, usage_file, cache_counter = _CONTROL_FILES[controller]
+        own = Path(group.lstrip("/"))
+        for folder in (root / "sys/fs/cgroup" / controller / part for part in (own, *own.parents)):
+            # A group that sets no limit has no such file, or says "max" in it.
+            with contextlib.suppress(OSError, ValueError):
+                limit, usage = (int((folder / f).read_text()) for f in (limit_file, usage_file))
+                yield limit - usage + _read_counters(folder / "memory.stat")[cache_counter]
+
+
+def _read_counters(path: Path) -> dict[str, int]:
+    return {name: int(count) for name, count, *_ in map(str.split, path.read_text().splitlines())}
