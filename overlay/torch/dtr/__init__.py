@@ -20,8 +20,21 @@ from torch.dtr import _C, _guards, _original
 from torch.dtr import _compiled as _compiled
 from torch.dtr._blocks import budget, check
 from torch.dtr._inspect import Stats, evict, is_evicted, stats
+from torch.dtr._sweep import Sweep, Trial, sweep
 
-__all__ = ["Stats", "budget", "build_info", "check", "empty_cache", "evict", "is_evicted", "stats"]
+__all__ = [
+    "Stats",
+    "Sweep",
+    "Trial",
+    "budget",
+    "build_info",
+    "check",
+    "empty_cache",
+    "evict",
+    "is_evicted",
+    "stats",
+    "sweep",
+]
 
 
 def build_info() -> dict[str, Any]:
@@ -38,8 +51,8 @@ def empty_cache() -> None:
 
 
 # Upstream requires a public name to belong to the module that exports it.
-for _public in (Stats, budget, check, evict, is_evicted, stats):
-    _public.__module__ = __name__
+for _name in __all__:
+    globals()[_name].__module__ = __name__
 
 _original.install()
 _guards.install()
