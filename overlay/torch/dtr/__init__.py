@@ -20,6 +20,7 @@ from torch.dtr import _C, _guards, _original
 from torch.dtr import _compiled as _compiled
 from torch.dtr._blocks import budget, check
 from torch.dtr._inspect import Stats, evict, is_evicted, stats
+from torch.dtr._recording import record
 from torch.dtr._sweep import Sweep, Trial, sweep
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "empty_cache",
     "evict",
     "is_evicted",
+    "record",
     "stats",
     "sweep",
 ]
