@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,12 +17,27 @@ def locked(path: Path) -> Iterator[None]:
     """Hold the lock that guards `path`. The kernel releases it if the process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(f".{path.name}.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            log.info("Waiting for another torchfork that is using %s", path)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        _acquire(lock.fileno(), path)
         yield
+
+
+@contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Hold the lock of a folder of the user's, without leaving a file in or beside it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        _acquire(descriptor, folder)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _acquire(descriptor: int, path: Path) -> None:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        log.info("Waiting for another torchfork that is using %s", path)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 def ensure_directory(path: Path, fill: Callable[[Path], None]) -> Path:

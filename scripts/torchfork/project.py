@@ -89,6 +89,10 @@ class Project:
         pins = load_pins((folder if (folder / PINS).exists() else self.root) / PINS)
         return replace(self, stack=folder, pins=pins, series=series)
 
+    def refreshed(self) -> Project:
+        """Return this project, read anew if an export changed the series while it waited."""
+        return self.with_stack(self.stack) if self.series.is_stale() else self
+
     def writable(self) -> Project:
         """Return this project with `pins.path` and `series.path` being files that may be edited.
 
@@ -103,7 +107,7 @@ class Project:
 
     def layers(self, pin: Pin) -> list[Layer]:
         """Return what goes on the tree of `pin`, lowest first. The last is `stack`."""
-        patches = self.series.patches_for(pin)
+        patches = self.refreshed().series.patches_for(pin)
         if not self.series.is_on_top:
             return [Layer(tuple(patches), self.overlay, is_on_top=False)]
         return [

@@ -51,6 +51,10 @@ class Series:
     patches: tuple[Patch, ...]
     absorbed: tuple[Absorbed, ...]
     is_on_top: bool = False
+    source: bytes | None = None  # the file as it was read, if there was one
+
+    def is_stale(self) -> bool:
+        return self.source != (self.path.read_bytes() if self.path.exists() else None)
 
     def patches_for(self, pin: Pin) -> list[Patch]:
         return [p for p in self.patches if p.versions.contains(pin.release, prereleases=True)]
@@ -69,7 +73,7 @@ def stacked(ours: Series, top: Series) -> Series:
             "or say `on_top: false` if this stack is to take the place of that one."
         )
     patches, absorbed = ours.patches + top.patches, ours.absorbed + top.absorbed
-    return Series(top.path, ours.revision + top.revision, patches, absorbed, is_on_top=True)
+    return Series(top.path, ours.revision + top.revision, patches, absorbed, True, top.source)
 
 
 def load_series(path: Path) -> Series:
@@ -103,7 +107,7 @@ def load_series(path: Path) -> Series:
         )
     entries = document["absorbed"].items() if "absorbed" in document else []
     absorbed = tuple(_parse_absorbed(entry, folder.parent) for entry in entries)
-    return Series(path, revision, tuple(patches.values()), absorbed, is_on_top)
+    return Series(path, revision, tuple(patches.values()), absorbed, is_on_top, path.read_bytes())
 
 
 def _parse_absorbed(entry: yamlfile.Value, root: Path) -> Absorbed:

@@ -150,6 +150,13 @@ class Tree:
 
     def _replay_own_commits(self, previous: str, stack: str) -> str:
         own = self.repo.text("rev-list", "--reverse", "--first-parent", f"{previous}..HEAD").split()
+        if not self.repo.is_ancestor(previous, "HEAD") and self.repo.changes("HEAD", stack):
+            # Replaying would bring dropped commits back, and undo a new order.
+            raise ConflictError(
+                "the stack's commits were amended, reordered or dropped in the tree, and patches/ "
+                "or overlay/ has changed too. Nothing was changed. Run `export` first, or give up "
+                f"what the tree has:\n  {self.command('reset', '--keep', 'stack')}"
+            )
         if not own:
             return stack
         with Chain.starting_at(self.repo, stack) as chain:
