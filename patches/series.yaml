@@ -18,6 +18,9 @@ patches:
   - file: inductor-unmanaged.patch
     why: Inductor's kernels use raw pointers, so a compiled graph must run with its tensors in memory.
     drop_when: Upstream has a hook around the call of a compiled graph.
+  - file: collect-env.patch
+    why: Makes `python -m torch.utils.collect_env` show the pin, the stack and DTR's settings.
+    drop_when: Upstream lets a package add a section to that report.
   - file: value-selecting-reduction-backward.patch
     versions: ">=2.7"
     why: The backward of topk, sort, kthvalue, median, mode, max.dim and min.dim replays as one call.
