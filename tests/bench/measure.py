@@ -103,7 +103,7 @@ def small_operator(lab: Lab) -> dict[str, list[float]]:
 
 
 def instruments(lab: Lab) -> dict[str, list[float]]:
-    """Seconds for a step of ResNet-50 with the log, with a trace and with neither, in each round."""
+    """Seconds for a step of ResNet-50 with the log, a trace or neither, in each round."""
     log.info("The log and the trace")
     model = MODELS["resnet50"]
     step = (model.zoo_name, model.sizes, lab.device, Contender(Kind.UNREACHED), NEVER_REACHED)
