@@ -56,7 +56,10 @@ class Project:
         found = next((folder for folder in (here, *here.parents) if _is_home(folder)), None)
         home = found or (here if ours == _BUNDLED else ours)
         project = cls.load(home) if _is_checkout(home) else cls.load(ours, home).with_stack(home)
-        if stack is None or (stack := stack.expanduser().resolve()) == project.stack:
+        stack = stack.expanduser().resolve() if stack else project.stack
+        if stack.is_relative_to(_BUNDLED.parent):
+            raise ConfigError(f"{stack} is part of torchfork itself. Work in a folder of your own.")
+        if stack == project.stack:
             return project
         label = f"{stack.name}-{hashlib.sha256(os.fsencode(stack)).hexdigest()[:6]}"
         return replace(

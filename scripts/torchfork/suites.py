@@ -1,13 +1,17 @@
 """What `test` and `bench` run."""
 
+import logging
+import shutil
 import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchfork import layout, process
+from torchfork import files, layout, process
 from torchfork.interpreter import Interpreter
 from torchfork.project import Project
+
+log = logging.getLogger(__name__)
 
 
 def lint(project: Project) -> None:
@@ -15,7 +19,7 @@ def lint(project: Project) -> None:
     tools = Path(sysconfig.get_path("scripts"))
     native = sorted(
         path.relative_to(project.root)
-        for folder in (project.overlay, project.root / "tests")
+        for folder in (project.root / "overlay", project.root / "tests")
         for path in folder.rglob("*")
         if layout.is_native(path.name)
     )
@@ -37,11 +41,39 @@ def test_tool(project: Project, arguments: Sequence[str]) -> None:
 
 
 def test_dtr(project: Project, python: Interpreter, arguments: Sequence[str], **env: str) -> None:
-    _run_in(python, project, [*_pytest(project, "tests/dtr"), *arguments], **env)
+    """Run our DTR suite, and that of the project's other stack if it has `tests/dtr`."""
+    has_own = project.stack != project.root and (project.stack / "tests/dtr").is_dir()
+    command = [*_pytest(project, "tests/dtr"), *arguments]
+    if project.series.is_on_top or not has_own:
+        _run_in(python, project, command, _runnable_root(project), **env)
+        if has_own and arguments:
+            log.info("Not run, as the arguments are for our suite: %s/tests/dtr", project.stack)
+            return
+    if has_own:
+        _run_in(python, project, [*command, f"--rootdir={project.stack}"], project.stack, **env)
 
 
 def bench(project: Project, python: Interpreter, arguments: Sequence[str]) -> None:
-    _run_in(python, project, ["-m", "bench", *arguments], PYTHONPATH=str(project.root / "tests"))
+    folder = Path.cwd() if project.is_installed else project.root  # where its results go
+    tests = _runnable_root(project) / "tests"
+    _run_in(python, project, ["-m", "bench", *arguments], folder, PYTHONPATH=str(tests))
+
+
+def _runnable_root(project: Project) -> Path:
+    """Return the checkout, or the likeness of one that an installed `torchfork` makes of itself.
+
+    Tests must neither write into site-packages nor import from it: it may be another Python's.
+    """
+    if not project.is_installed:
+        return project.root
+
+    def fill(folder: Path) -> None:
+        skip = shutil.ignore_patterns("__pycache__", project.root.name)
+        shutil.copytree(project.root, folder, ignore=skip, dirs_exist_ok=True)
+        shutil.copytree(project.root.parent, folder / "scripts/torchfork", ignore=skip)
+
+    installed_at = (project.root / "pyproject.toml").stat().st_ctime_ns
+    return files.ensure_directory(project.work / f"tools/suite-{installed_at}", fill)
 
 
 def _pytest(project: Project, suite: str) -> list[str]:
@@ -50,9 +82,11 @@ def _pytest(project: Project, suite: str) -> list[str]:
     return ["-m", "pytest", "-o", f"testpaths={suite}", "-o", f"cache_dir={cache}"]
 
 
-def _run_in(python: Interpreter, project: Project, arguments: Sequence[str], **env: str) -> None:
+def _run_in(
+    python: Interpreter, project: Project, arguments: Sequence[str], cwd: Path, **env: str
+) -> None:
     env = _environment(project) | python.activated | env
-    process.run([python.executable, *arguments], cwd=project.root, env=env)
+    process.run([python.executable, *arguments], cwd=cwd, env=env)
 
 
 def _environment(project: Project) -> dict[str, str]:

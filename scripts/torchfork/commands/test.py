@@ -1,6 +1,7 @@
 """Build, lint, and run the tool's, DTR's and upstream's tests; other arguments go to DTR's."""
 
 import argparse
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,8 +12,11 @@ from torchfork.target import Target
 from torchfork.upstream import suite
 from torchfork.upstream.selections import Shard, load_selection
 
+log = logging.getLogger(__name__)
+
 FORWARDS = True
 _TEST_PARTS = ("lint", "tool", "dtr", "upstream")
+_CHECKOUT_PARTS = ("lint", "tool")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +32,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     target = arguments.select_target(options)
     project = target.project
-    parts = [options.only] if options.only else _TEST_PARTS
+    parts = [options.only] if options.only else list(_TEST_PARTS)
+    if project.is_installed:
+        if options.only in _CHECKOUT_PARTS:
+            raise ConfigError(
+                f"--only {options.only} checks torchfork's source. Run it in a checkout."
+            )
+        if not options.only:
+            log.info("Not run: lint and the tool's own tests, which need a checkout of torchfork.")
+        parts = [part for part in parts if part not in _CHECKOUT_PARTS]
     # Before the build, which may take hours, so that a mistyped option is said at once.
     request = _upstream_request(target, options) if "upstream" in parts else None
     python = steps.build_and_install(target) if request or "dtr" in parts else None

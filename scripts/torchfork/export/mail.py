@@ -58,8 +58,9 @@ class Mail:
     def parse(cls, repo: Repository, data: bytes) -> Mail:
         """Raises `ValueError` if git finds other files in `data` than those with git's headers."""
         header, *texts = _SECTION_START.split(_SIGNATURE.sub(b"", data))
+        header = header.partition(b"\n---\n")[0].rstrip(b"\n") + b"\n\n"  # less any diffstat
         if not texts:
-            return cls(header.rstrip(b"\n") + b"\n\n", ())
+            return cls(header, ())
 
         def names(*options: str) -> list[str]:
             rows = repo.fields("apply", "--numstat", "-z", *options, stdin=data)
