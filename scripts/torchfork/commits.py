@@ -41,7 +41,7 @@ class Change:
                 message = f"{headers['Subject']}\n\n{os.fsdecode(Path(body.name).read_bytes())}"
                 mark = f"Torchfork-patch: {patch.name} {patch.digest()}"
                 message = f"{MARK.sub('', message).rstrip()}\n\n{mark}"
-                return cls._from_diff(repo, author, message, data)
+                return cls.from_diff(repo, author, message, data)
             except KeyError as error:
                 raise ConfigError(f"{patch.path}: its header has no {error}. {remedy}") from None
             except CommandError as error:
@@ -54,10 +54,10 @@ class Change:
             "log", "-1", "-z", "--format=%an%x00%ae%x00%aI%x00%B", commit
         )
         diff = repo.run("diff-tree", "-p", "--binary", "--full-index", f"{commit}^", commit)
-        return cls._from_diff(repo, Author(name, email, date), message, diff)
+        return cls.from_diff(repo, Author(name, email, date), message, diff)
 
     @classmethod
-    def _from_diff(cls, repo: Repository, author: Author, message: str, diff: bytes) -> Change:
+    def from_diff(cls, repo: Repository, author: Author, message: str, diff: bytes) -> Change:
         if not diff:
             return cls(author, message, diff, frozenset(), frozenset())
 
@@ -74,6 +74,7 @@ class Change:
 class DoesNotApply(Exception):
     def __init__(self, paths: Sequence[str]) -> None:
         super().__init__(", ".join(paths))
+        self.paths = frozenset(paths)
 
 
 class Chain:
@@ -93,15 +94,18 @@ class Chain:
     def files(self) -> set[str]:
         return set(self._index.fields("ls-files", "-z"))
 
-    def apply(self, change: Change, only: frozenset[str] | None = None) -> bool:
+    def apply(
+        self, change: Change, only: frozenset[str] | None = None, *, may_merge: bool = True
+    ) -> bool:
         """Commit `change`, or its part for the paths in `only`.
 
         Returns False if the tip has the change already. Raises `DoesNotApply` on a conflict.
+        Without `may_merge`, the result does not depend on which blobs the repository has.
         """
         paths = sorted(change.paths if only is None else only)
         if not paths:
             return False
-        if self._try(change, paths, "--3way"):
+        if self._try(change, paths, *(["--3way"] if may_merge else [])):
             if self._index.succeeds("diff-index", "--cached", "--quiet", self.tip):
                 return False
             self._commit(change.message, change.author)

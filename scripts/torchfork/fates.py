@@ -1,6 +1,6 @@
 """What becomes of each patch on a given upstream commit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from torchfork import layout
 from torchfork.commits import Chain, Change, DoesNotApply
-from torchfork.merge import Conflict, Home, Homes, Merge, PlainChain, likely_homes
+from torchfork.merge import Home, Homes, Merge, likely_homes
 from torchfork.pins import Pin
 from torchfork.project import Project
 from torchfork.repository import Repository
@@ -55,7 +55,19 @@ def try_stack(
                 yield Home(pin, repo, found)
 
     patches = [p for p in project.series.patches if p.versions.contains(release, prereleases=True)]
-    with PlainChain.starting_at(repo, commit) as chain:
+    return try_patches(project, repo, commit, patches, homes, is_whole=is_whole)
+
+
+def try_patches(
+    project: Project,
+    repo: Repository,
+    commit: str,
+    patches: Iterable[Patch],
+    homes: Homes,
+    *,
+    is_whole: bool,
+) -> list[PatchFate]:
+    with Chain.starting_at(repo, commit) as chain:
         return [place(project, repo, chain, p, homes, is_whole=is_whole) for p in patches]
 
 
@@ -81,16 +93,16 @@ def place(
         missing -= gone
     else:
         try:
-            return verdict(chain.apply(change, only=checked(missing)), Fate.CLEAN)
+            return verdict(chain.apply(change, only=checked(missing), may_merge=False), Fate.CLEAN)
         except DoesNotApply as refusal:
             merge = prepare(checked(missing))
             if merge is None:
-                trouble = frozenset(str(refusal).split(", "))
-                return PatchFate(patch, Fate.CONFLICTING, change.paths, trouble)
+                return PatchFate(patch, Fate.CONFLICTING, change.paths, refusal.paths)
     try:
-        return verdict(chain.apply(merge.result(repo)), Fate.MERGED, merge)
-    except Conflict as conflict:
-        return PatchFate(patch, Fate.CONFLICTING, change.paths, frozenset(conflict.paths), merge)
+        merged = merge.result(repo)
+    except DoesNotApply as conflict:
+        return PatchFate(patch, Fate.CONFLICTING, change.paths, conflict.paths, merge)
+    return verdict(chain.apply(merged), Fate.MERGED, merge)
 
 
 def _is_shipped(path: str) -> bool:

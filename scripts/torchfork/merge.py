@@ -24,13 +24,7 @@ from torchfork.pins import Pin
 from torchfork.project import Project
 from torchfork.repository import Repository
 from torchfork.series import Patch
-
-
-class PlainChain(Chain):
-    """A chain that never merges, whatever blobs the repository happens to have."""
-
-    def _try(self, change: Change, paths: Collection[str], *options: str) -> bool:
-        return super()._try(change, list(paths), *(o for o in options if o != "--3way"))
+from torchfork.tree import tree_folders
 
 
 @dataclass(frozen=True)
@@ -60,7 +54,7 @@ class Merge:
     onto: str
     before: str
     after: str
-    source: str  # where those two come from, for people
+    home: str | None  # the pin that those two come from, if one did
 
     @classmethod
     def prepare(
@@ -75,10 +69,10 @@ class Merge:
         """Set up the merge of the patch's part for `paths`; None if its old files are nowhere."""
         change = Change.from_patch(repo, patch)
         for home, other, before in _ancestors(project, repo, patch, change, homes):
-            with PlainChain.starting_at(other, before) as chain:
+            with Chain.starting_at(other, before) as chain:
                 old_files = chain.files()
                 try:
-                    if not chain.apply(change, only=paths):
+                    if not chain.apply(change, only=paths, may_merge=False):
                         continue
                 except DoesNotApply:
                     continue
@@ -90,7 +84,7 @@ class Merge:
                 before = index.commit_index("Before the patch", parent=None)
                 _copy(other, chain.tip, paths, index)
                 after = index.commit_index(change.message, parent=before, author=change.author)
-            return cls(onto, before, after, home.name if home else "the blobs that it names")
+            return cls(onto, before, after, home.name if home else None)
         return None
 
     def run(self, repo: Repository, ours: str = "upstream", theirs: str = "patch") -> list[str]:
@@ -105,20 +99,16 @@ class Merge:
         return unmerged(repo)
 
     def result(self, repo: Repository) -> Change:
-        """Return the merged change, touching no working file. Raises `DoesNotApply`."""
+        return Change.from_commit(repo, self.commit(repo))
+
+    def commit(self, repo: Repository) -> str:
+        """Return the merged patch as a commit, touching no working file. Raises `DoesNotApply`."""
         change = Change.from_commit(repo, self.after)
         with repo.scratch_index() as index, tempfile.TemporaryDirectory() as folder:
             index.run("read-tree", self.onto)
             if conflicts := self.run(index.with_env({"GIT_WORK_TREE": folder})):
-                raise Conflict(conflicts)
-            merged = index.commit_index(change.message, parent=self.onto, author=change.author)
-        return Change.from_commit(repo, merged)
-
-
-class Conflict(DoesNotApply):
-    def __init__(self, paths: list[str]) -> None:
-        super().__init__(paths)
-        self.paths = paths
+                raise DoesNotApply(conflicts)
+            return index.commit_index(change.message, parent=self.onto, author=change.author)
 
 
 def unmerged(repo: Repository) -> list[str]:
@@ -131,16 +121,16 @@ def _ancestors(
     """Yield commits that the patch may apply on. See Note [Where a patch comes from]."""
     for home in homes(patch):
         patches = project.series.patches_for(home.pin)
-        with PlainChain.starting_at(home.repo, home.commit) as chain:
+        with Chain.starting_at(home.repo, home.commit) as chain:
             for earlier in patches[: patches.index(patch)]:
                 below = Change.from_patch(home.repo, earlier)
                 missing = below.needs - chain.files()
                 with suppress(DoesNotApply):
-                    chain.apply(below, only=below.needs - missing if missing else None)
+                    only = below.needs - missing if missing else None
+                    chain.apply(below, only=only, may_merge=False)
         yield home.pin, home.repo, chain.tip
 
-    trees = [Repository(git.parent) for git in sorted(project.work.glob("pins/*/tree/.git"))]
-    for other in (repo, *trees):
+    for other in (repo, *map(Repository, tree_folders(project))):
         with other.scratch_index() as index, suppress(CommandError):
             index.run("apply", f"--build-fake-ancestor={index.index_file}", stdin=change.diff)
             yield None, other, index.commit_index("Before the patch", parent=None)

@@ -5,8 +5,11 @@ import logging
 from dataclasses import dataclass
 from enum import Enum
 
-from torchfork.commits import Chain, Change, DoesNotApply
+from torchfork.commits import Chain
 from torchfork.errors import ConfigError, ConflictError
+from torchfork.fates import Fate, PatchFate, place
+from torchfork.homes import OtherPins
+from torchfork.merge import Merge
 from torchfork.project import Layer
 from torchfork.repository import Repository
 from torchfork.series import Patch
@@ -46,6 +49,7 @@ class Outcome:
     status: Status
     paths: frozenset[str]
     missing: frozenset[str]  # the files that make it unchecked
+    merge: Merge | None = None  # if it took one
 
 
 @dataclass(frozen=True)
@@ -67,59 +71,75 @@ class Committed:
 
 
 class PatchConflict(ConflictError):
-    def __init__(self, patch: Patch, paths: str, before: str) -> None:
-        super().__init__(f"{patch.name} does not apply: conflict in {paths}.")
-        self.patch, self.paths, self.before = patch, paths, before
+    def __init__(self, found: PatchFate, before: str) -> None:
+        self.patch, self.merge, self.before = found.patch, found.merge, before
+        self.paths = ", ".join(sorted(found.trouble))
+        super().__init__(f"{self.patch.name} does not apply: conflict in {self.paths}.")
 
 
 def rebase(target: Target) -> Rebased:
     """Bring the target's tree up to date with `patches/` and `overlay/`, which are only read."""
     tree = Tree.open(target)
-    repo = tree.repo
-    log.info("Stack on %s (%s), in %s", target.pin.name, target.pin.commit[:10], tree.path)
-
     try:
-        stack = commit_stack(target, repo)
+        return move_stack(target, tree)
     except PatchConflict as conflict:
-        raise _stop_at(conflict.patch, conflict.paths, target, tree, conflict.before) from None
+        raise stop_at(conflict, target, tree) from None
+
+
+def move_stack(target: Target, tree: Tree, *, is_onto: bool = False) -> Rebased:
+    """Like `rebase`, but a `PatchConflict` is the caller's, and leaves the tree as it was."""
+    log.info("Stack on %s (%s), in %s", target.pin.name, target.pin.commit[:10], tree.path)
+    stack = commit_stack(target, tree.repo, is_onto=is_onto)
     tree.move_to(stack.tip)
 
     snapshot = tree.snapshot()
-    edits = tuple(repo.changes(STACK, snapshot))
+    edits = tuple(tree.repo.changes(STACK, snapshot))
     if edits:
         log.info("  %-9s  %s (in the tree only)", "edited", ", ".join(edits))
     return Rebased(tree, stack.outcomes, stack.overlay, snapshot, edits)
 
 
-def commit_stack(target: Target, repo: Repository) -> Committed:
-    """Commit the stack on `upstream`, moving no branch. `export` checks its result with this."""
-    outcomes, overlays = [], []
+def commit_stack(target: Target, repo: Repository, *, is_onto: bool = False) -> Committed:
+    """Commit the stack on `upstream`, moving no branch. `export` checks its result with this.
+
+    Every patch is reported before the first conflict is raised.
+    """
+    project, homes = target.project.refreshed(), OtherPins(target, is_thorough=is_onto)
+    outcomes, overlays, conflicts = [], [], []
     with Chain.starting_at(repo, repo.resolve(UPSTREAM)) as chain:
-        for layer in target.project.layers(target.pin):
+        for layer in project.layers(target.pin):
             for patch in layer.patches:
-                try:
-                    outcomes.append(_apply(patch, repo, chain, is_whole=target.has_whole_tree))
-                except DoesNotApply as paths:
-                    raise PatchConflict(patch, str(paths), chain.tip) from None
-            if layer.overlay.parent == target.project.root and not layer.overlay.is_dir():
+                found = place(project, repo, chain, patch, homes, is_whole=target.has_whole_tree)
+                _report(found, is_onto=is_onto)
+                if found.fate is Fate.CONFLICTING:
+                    conflicts.append(PatchConflict(found, chain.tip))
+                else:
+                    outcomes.append(_outcome(found))
+            if layer.overlay.parent == project.root and not layer.overlay.is_dir():
                 raise ConfigError(f"{layer.overlay} is missing. Restore it from git.")
             overlays += _add_overlay(layer, repo, chain)
-    for change in target.project.series.absorbed:
+    if conflicts:
+        raise conflicts[0]
+    for change in project.series.absorbed:
         log.info("  %-9s  %s (%s)", Status.ABSORBED.value, change.name, change.upstream)
     return Committed(chain.tip, tuple(outcomes), "+".join(overlays))
 
 
-def _apply(patch: Patch, repo: Repository, chain: Chain, *, is_whole: bool) -> Outcome:
-    change = Change.from_patch(repo, patch)
-    missing = frozenset() if is_whole else change.needs - chain.files()
-    if missing:
-        chain.apply(change, only=change.needs - missing)
-        status = Status.UNCHECKED
-    else:
-        status = Status.APPLIED if chain.apply(change) else Status.ABSORBED
-    note = f" (the wheel lacks {', '.join(sorted(missing))})" if missing else ""
-    log.info("  %-9s  %s%s", status.value, patch.name, note)
-    return Outcome(patch, hashlib.sha256(change.diff).hexdigest(), status, change.paths, missing)
+def _report(found: PatchFate, *, is_onto: bool) -> None:
+    trouble = ", ".join(sorted(found.trouble))
+    notes = {
+        Fate.MERGED: f" (from {found.merge.home})" if found.merge and found.merge.home else "",
+        Fate.CONFLICTING: f" (in {trouble})",
+        Fate.UNCHECKED: f" (the wheel lacks {trouble})",
+    }
+    word = Status.APPLIED if found.fate is Fate.CLEAN and not is_onto else found.fate
+    log.info("  %-9s  %s%s", word.value, found.patch.name, notes.get(found.fate, ""))
+
+
+def _outcome(found: PatchFate) -> Outcome:
+    status = Status.APPLIED if found.fate in (Fate.CLEAN, Fate.MERGED) else Status(found.fate.value)
+    sha256 = hashlib.sha256(found.patch.read()).hexdigest()
+    return Outcome(found.patch, sha256, status, found.paths, found.trouble, found.merge)
 
 
 def _add_overlay(layer: Layer, repo: Repository, chain: Chain) -> list[str]:
@@ -141,9 +161,14 @@ def _add_overlay(layer: Layer, repo: Repository, chain: Chain) -> list[str]:
     return [overlay] if paths else []
 
 
-def _stop_at(patch: Patch, paths: str, target: Target, tree: Tree, before: str) -> ConflictError:
-    """Make the tree ready for redoing `patch`, and return the error that says how."""
-    cause = f"{patch.name} does not apply to {target.pin.name}: conflict in {paths}."
+def stop_at(conflict: PatchConflict, target: Target, tree: Tree) -> ConflictError:
+    """Return the error that says how to redo the patch, with the tree made ready for that."""
+    patch = conflict.patch
+    cause = f"{patch.name} does not apply to {target.pin.name}: conflict in {conflict.paths}."
+    if conflict.merge:
+        options = ["--onto" if word == "--pin" else word for word in target.options]
+        onto = target.project.command("rebase", options=options)
+        return ConflictError(f"{cause}\nTo resolve it in the tree, run\n  {onto}")
     again = target.project.command("rebase", options=target.options)
     if tree.has_edits():
         return ConflictError(
@@ -153,7 +178,7 @@ def _stop_at(patch: Patch, paths: str, target: Target, tree: Tree, before: str) 
             f"  {tree.command('switch', '--detach', 'stack')}\n"
             f"  {again}"
         )
-    tree.move_to(before)
+    tree.move_to(conflict.before)
     export = tree.command("format-patch", "-1", *FORMAT_PATCH_OPTIONS, f"--output={patch.path}")
     return ConflictError(
         f"{cause}\nThe tree now holds the patches before it. To redo it there:\n"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -42,6 +42,11 @@ class Target:
         local.check(chosen, interpreter)
         return cls(project, chosen, interpreter, local)
 
+    def with_base(self, base: str | None) -> Target:
+        """Resolve `--base` for a pin that is still to be chosen, and checked against it."""
+        local = _local_base(base, self.python, self.project.cache) if base else None
+        return replace(self, local_base=local)
+
     @cached_property
     def base(self) -> Base:
         """The stock torch, downloaded on first use."""
@@ -50,12 +55,23 @@ class Target:
     @property
     def options(self) -> list[str]:
         """What selects this target's tree on the command line."""
-        return [*self.project.options, "--pin", self.pin.name]
+        return [*self.project.options, *self._place]
+
+    @property
+    def lasting_name(self) -> str:
+        """What `--onto` takes to select this pin, even if it was made up for a branch."""
+        is_named = self.pin.wheel or self.pin.name in self.project.pins.by_name
+        return self.pin.name if is_named else self.pin.commit
+
+    @property
+    def _place(self) -> list[str]:
+        is_listed = self.pin.name in self.project.pins.by_name
+        return ["--pin" if is_listed else "--onto", self.lasting_name]
 
     @property
     def source_command(self) -> str:
         """What builds this pin from source, for whatever a graft must refuse."""
-        options = ["--route", "source", *self.project.options, "--pin", self.pin.name]
+        options = ["--route", "source", *self.project.options, *self._place]
         return self.project.command("rebase", "build", options=options)
 
     @property

@@ -22,6 +22,7 @@ from pathlib import Path
 from torchfork import files, process
 from torchfork.commits import Chain, Change, DoesNotApply
 from torchfork.errors import BaseError, CommandError, ConflictError
+from torchfork.project import Project
 from torchfork.repository import Repository
 from torchfork.target import Target
 
@@ -56,17 +57,36 @@ class Tree:
     repo: Repository
 
     @classmethod
-    def open(cls, target: Target) -> Tree:
+    def at(cls, folder: Path) -> Tree:
+        return cls(Repository(folder))
+
+    @classmethod
+    def imported(cls, target: Target) -> Tree:
         """Return the target's tree, importing upstream's sources if there is none yet."""
         folder = files.ensure_directory(target.tree_folder, lambda new: _import(target, new))
-        tree = cls(Repository(folder))
+        tree = cls.at(folder)
         if target.provenance not in tree.repo.text("log", "-1", "--format=%B", UPSTREAM):
             raise BaseError(
                 f"{folder} was made from another commit or source than "
                 f"{target.pin.name} now pins. Move that folder away, and run this again."
             )
+        return tree
+
+    @classmethod
+    def open(cls, target: Target) -> Tree:
+        """Like `imported`, for a caller that holds the lock and means to use the working files."""
+        tree = cls.imported(target)
+        if tree.conflict_file.exists():
+            project = target.project
+            go_on, give_up = (
+                project.command("rebase", options=[*target.options, flag])
+                for flag in ("--continue", "--abort")
+            )
+            raise ConflictError(
+                f"a conflict is waiting in {tree.path}. End it with one of:\n  {go_on}\n  {give_up}"
+            )
         for marker, operation in _UNFINISHED.items():
-            if (folder / ".git" / marker).exists():
+            if (tree.path / ".git" / marker).exists():
                 raise ConflictError(
                     f"a `git {operation}` is unfinished in the tree. End it with one of:\n"
                     f"  {tree.command(operation, '--continue')}\n"
@@ -78,6 +98,11 @@ class Tree:
     @property
     def path(self) -> Path:
         return self.repo.path
+
+    @property
+    def conflict_file(self) -> Path:
+        """Exists while `rebase --onto` waits for a conflict to be resolved."""
+        return self.path / ".git/torchfork-conflict"
 
     def command(self, *arguments: str | Path) -> str:
         """Return a git command for the maintainer to run on this tree."""
@@ -185,6 +210,11 @@ class Tree:
                 f"then run this again, and merge them back with\n  {self.command('stash', 'pop')}"
             )
         return sorted(contested)
+
+
+def tree_folders(project: Project) -> list[Path]:
+    """Return every tree in the work folder, whatever it was made from."""
+    return sorted([*project.work.glob("pins/*/tree"), *project.work.glob("pins/*/*/tree")])
 
 
 def _import(target: Target, folder: Path) -> None:

@@ -2,12 +2,13 @@
 
 import argparse
 
-from torchfork import arguments, steps
+from torchfork import steps
+from torchfork.onto import destination
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_target_arguments(parser)
+    destination.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    steps.build(arguments.select_target(options))
+    steps.build(destination.select(options, is_for_build=True))

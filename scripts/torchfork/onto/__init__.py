@@ -1,0 +1,1 @@
+"""Moving the stack to another state of upstream: `rebase --onto` and `bump`."""
