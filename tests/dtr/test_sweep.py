@@ -13,10 +13,12 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from matplotlib import pyplot
 from support import assert_replayed, assert_same, random_state, seed
 from torch import nn
 from torch.dtr import _snapshot, _sweep
 from torch.dtr._limits import free_host_bytes, parse_limit
+from torch.testing._internal.two_tensor import TwoTensor
 from training import WIDTH, batch, held_outside, loss_of, network, repeatable, state_of
 
 MIB = 1 << 20
@@ -107,14 +109,10 @@ class Training:
         return copy.deepcopy([state_of(self.model), parts, self.average, random_state()])
 
 
-def trained_without_a_sweep(device, steps):
-    return Training(device).train(steps)
-
-
 @pytest.mark.parametrize("steps_before", [0, 2])
 def test_training_after_a_sweep_gives_the_same_bits(device, steps_before):
     with repeatable(device):
-        expected = trained_without_a_sweep(device, steps_before + 3)
+        expected = Training(device).train(steps_before + 3)
         training = Training(device)
         for _ in range(steps_before):
             training.step()
@@ -125,7 +123,7 @@ def test_training_after_a_sweep_gives_the_same_bits(device, steps_before):
 
 def test_the_smallest_budget_holds_around_a_whole_loop(monkeypatch):
     monkeypatch.setattr(_sweep, "_MOST_TRIALS", 3)
-    expected = trained_without_a_sweep("cpu", 3)
+    expected = Training("cpu").train(3)
     training = Training("cpu")
     with torch.dtr.budget(sweep(training.step).smallest()):
         for _ in range(3):
@@ -136,7 +134,7 @@ def test_the_smallest_budget_holds_around_a_whole_loop(monkeypatch):
 
 @pytest.mark.parametrize("failure", [ZeroDivisionError, KeyboardInterrupt])
 def test_a_failure_passes_and_leaves_no_mark(failure):
-    expected = trained_without_a_sweep("cpu", 3)
+    expected = Training("cpu").train(3)
     training, calls = Training("cpu"), iter(range(100))
 
     def step():
@@ -244,6 +242,30 @@ def test_tensors_keep_their_identity_and_their_aliases():
     assert model.part.data_ptr() == model.flat[2:].data_ptr()
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "wrap", [torch.jit.script, functools.partial(torch.compile, backend="eager")]
+)
+def test_state_is_found_in_a_compiled_module(wrap):
+    model, inputs = wrap(network(depth=1)), batch()
+    before = copy.deepcopy(state_of(model))
+    sweep(lambda: loss_of(model, inputs).backward(), ["1MiB"])
+    assert_same(state_of(model), before)
+
+
+def test_the_tensors_inside_a_subclass_are_restored():
+    weight = TwoTensor(torch.ones(4), torch.ones(4)).requires_grad_()
+    optimizer = torch.optim.SGD([weight], lr=1)
+
+    def step():
+        weight.sum().backward()
+        optimizer.step()
+
+    step()
+    sweep(step, ["1MiB"])
+    assert_same([weight.a, weight.grad.b], [torch.zeros(4), torch.ones(4)])
+
+
 def test_the_copies_hold_nothing_on_the_device(device):
     model = nn.Linear(4, 4, device=device)
     model.register_buffer("cache", torch.zeros(4, device=device))
@@ -348,11 +370,13 @@ def test_the_plot_is_of_time_against_memory(clock, tmp_path):
     assert axes.lines[0].get_xydata().tolist() == [[20, 1], [12, result.trials[1].seconds]]
     assert axes.get_xlabel() == "Budget (MiB)"
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+    assert pyplot.get_fignums() == []
+    assert result.plot() is pyplot.gca()
+    pyplot.close()
 
 
 def test_a_plot_without_matplotlib_says_what_to_install(monkeypatch):
-    monkeypatch.delitem(sys.modules, "torch.dtr._plot", raising=False)
-    monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ModuleNotFoundError, match="pip install matplotlib"):
         sweep(lambda: None).plot()
 
@@ -403,7 +427,7 @@ def test_budgets_on_a_gpu_lie_above_the_weights(clock):
     weights, work = torch.ones(256 * MIB, dtype=torch.uint8, device="cuda"), chain(clock, "cuda")
     held = held_outside("cuda")
     result = sweep(lambda: (work(), weights[0]))
-    assert all(held < trial.budget_bytes < held + 32 * MIB for trial in result.trials)
+    assert all(held < trial.budget_bytes < 1.03 * (held + 24 * MIB) for trial in result.trials)
     assert any(trial.rematerializations for trial in result.trials)
     assert held_outside("cuda") == held
 

@@ -6,26 +6,26 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from torch.dtr._limits import format_bytes, parse_limit
 from torch.dtr._sweep import Trial
 
-try:
+if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "torch.dtr needs matplotlib to plot a sweep: pip install matplotlib", name=error.name
-    ) from None
 
 
 def plot(trials: Sequence[Trial], path: str | os.PathLike[str] | None) -> Axes:
-    if path is None:
+    try:
         from matplotlib import pyplot
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "plotting a sweep needs matplotlib. Install it with: pip install matplotlib",
+            name=error.name,
+        ) from error
 
-        figure = pyplot.figure(layout="constrained")
-    else:
-        figure = Figure(layout="constrained")
+    # A figure for a file stays out of pyplot's list, and needs no display.
+    figure = (pyplot.figure if path is None else pyplot.Figure)(layout="constrained")
     axes = figure.subplots()
 
     unit = format_bytes(trials[0].budget_bytes).split()[1]

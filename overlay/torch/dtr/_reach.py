@@ -34,7 +34,7 @@ class Place(enum.Enum):
     """Where an object was found."""
 
     STATE = enum.auto()
-    """In an object with a `state_dict`: a module, an optimizer, a scheduler, a scaler."""
+    """In a weight, or an object with a `state_dict`: a module, optimizer, scheduler or scaler."""
     DATASET = enum.auto()
     ELSEWHERE = enum.auto()
 
@@ -57,7 +57,7 @@ def reach(root: object) -> Iterator[tuple[Any, Place]]:
     while queue:
         value, place = queue.popleft()
         kind = type(value)
-        if hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict"):
+        if _is_state(value):
             place = Place.STATE
         elif Dataset in kind.__mro__:
             place = Place.DATASET
@@ -67,6 +67,13 @@ def reach(root: object) -> Iterator[tuple[Any, Place]]:
             seen[id(value), place] = value
             yield value, place
             queue.extend((v, place) for v in _held(value) if not issubclass(type(v), _DEAD_ENDS))
+
+
+def _is_state(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, torch.Tensor):
+        return value.is_leaf and value.requires_grad
+    return hasattr(kind, "state_dict") and hasattr(kind, "load_state_dict")
 
 
 def _held(value: Any) -> Iterator[object]:
@@ -84,6 +91,11 @@ def _held(value: Any) -> Iterator[object]:
         with contextlib.suppress(AttributeError, TypeError):
             yield object.__getattribute__(value, "__dict__")
         yield from gc.get_referents(value)
+        # The collector does not see what C++ holds.
+        if issubclass(kind, torch.Tensor) and value.is_leaf:
+            yield value.grad
+        elif issubclass(kind, torch.jit.ScriptModule):
+            yield from (*value.parameters(), *value.buffers())
 
 
 def _globals_named_by(function: types.FunctionType) -> Iterator[Global]:

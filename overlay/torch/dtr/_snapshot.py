@@ -47,8 +47,8 @@ class _Snapshot:
         # The tensors that were put back, for as long as it takes to bind them to their names.
         self._restored: dict[int, torch.Tensor] = {}
 
-        found = list(reach(step))
         with torch._C.DisableTorchFunction(), torch.no_grad():
+            found = list(reach(step))
             self._save_tensors(found)
         for value, place in found:
             self._save_generator(value)
@@ -80,14 +80,9 @@ class _Snapshot:
         self._undo.append(functools.partial(function, *arguments))
 
     def _save_tensors(self, found: list[tuple[Any, Place]]) -> None:
-        state: list[torch.Tensor] = []
-        loose: list[torch.Tensor] = []
-        for value, place in found:
-            if issubclass(type(value), torch.Tensor) and place is not Place.DATASET:
-                is_weight = value.requires_grad and value.is_leaf
-                (state if is_weight or place is Place.STATE else loose).append(value)
-        leaves = [tensor for tensor in state if tensor.is_leaf]
-        state += [leaf.grad for leaf in leaves if leaf.grad is not None]
+        tensors = [(v, place) for v, place in found if issubclass(type(v), torch.Tensor)]
+        state = [tensor for tensor, place in tensors if place is Place.STATE]
+        loose = [tensor for tensor, place in tensors if place is Place.ELSEWHERE]
 
         storages: dict[torch.UntypedStorage, SavedStorage] = {}
         for tensor in state:
@@ -101,7 +96,7 @@ class _Snapshot:
                 self._save_tensor(tensor, storages)
             else:
                 self._uncopied.append((tensor, version_of(tensor)))
-        for leaf in leaves:
+        for leaf in (tensor for tensor in state if tensor.is_leaf):
             self._later(self._set_gradient, id(leaf), leaf.requires_grad, self._hold(leaf.grad))
 
     def _save_tensor(
@@ -134,7 +129,7 @@ class _Snapshot:
         """Save a part of a module, an optimizer or the like. Its attributes are a `dict` too."""
         kind = type(value)
         if issubclass(kind, dict):
-            self._later(_refill_dict, value, {k: self._hold(v) for k, v in dict.items(value)})
+            self._later(_refill_dict, value, {k: self._hold(v) for k, v in value.items()})
         elif issubclass(kind, CONTAINERS):
             self._later(_refill, value, [self._hold(item) for item in value])
         elif issubclass(kind, torch.nn.modules.lazy.LazyModuleMixin):
@@ -156,7 +151,8 @@ class _Snapshot:
             self._save_whole(value)
 
     def _save_items(self, mapping: dict[Any, Any], items: dict[Any, Any]) -> None:
-        held = {k: self._hold(v) for k, v in dict.items(items) if id(v) in self._tensors}
+        # A copy, because the dictionary may be one that another thread is changing.
+        held = {k: self._hold(v) for k, v in list(dict.items(items)) if id(v) in self._tensors}
         if held:
             self._later(_rebind, mapping, held)
 
@@ -187,8 +183,8 @@ def _rebind(mapping: dict[Any, Any], held: dict[Any, Callable[[], Any]]) -> None
 
 
 def _refill_dict(mapping: dict[Any, Any], held: dict[Any, Callable[[], Any]]) -> None:
-    for key in [key for key in mapping if key not in held]:
-        del mapping[key]
+    if [*map(id, mapping)] != [*map(id, held)]:
+        mapping.clear()
     _rebind(mapping, held)
 
 

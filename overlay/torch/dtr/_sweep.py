@@ -30,7 +30,7 @@ _PRECISION = 0.03
 # Nobody wants a budget that is this many times slower, so the search goes no lower.
 _TOO_SLOW = 3
 # A step is timed up to so many times, until so many seconds are spent.
-_MOST_TIMINGS, _ENOUGH_SECONDS = 5, 0.5
+_MOST_TIMINGS, _ENOUGH_SECONDS = 5, 2
 # The rest of the free host memory is for what bypasses PyTorch's allocator.
 _HOST_SHARE = 0.8
 
