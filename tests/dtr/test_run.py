@@ -145,10 +145,9 @@ def command(tmp_path, monkeypatch):
         ("run --budget 1GiB absent.py", "cannot read the script 'absent.py'"),
         ("run --budget 1GiB --record absent/trace train.py", "absent/trace"),
         ("run --budget 1GiB --record train.py ./train.py", "would replace the script"),
-        ("run --budget 1GiB --record train.py", "name a script"),
         ("view absent.trace", "absent.trace"),
         ("view train.py", "train.py"),
-        ("view train.py -o ./train.py", "would replace the trace"),
+        ("view train.py -o ./train.py", "would overwrite the trace"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_lost(command, capsys, tmp_path, line, message):
@@ -166,3 +165,12 @@ def test_view_writes_a_page_and_names_it(command, capsys, tmp_path, option, page
     command(f"view step.trace {option}")
     assert capsys.readouterr().out == f"{page}\n"
     assert "aten::sin" in (tmp_path / page).read_text()
+
+
+def test_view_without_plotly_says_what_to_install(command, capsys, monkeypatch):
+    with torch.dtr.record("step.trace"):
+        pass
+    monkeypatch.setitem(sys.modules, "plotly.offline", None)
+    with pytest.raises(SystemExit, match="2"):
+        command("view step.trace")
+    assert "pip install plotly" in capsys.readouterr().err

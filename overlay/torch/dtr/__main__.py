@@ -85,10 +85,8 @@ def _view(options: argparse.Namespace) -> None:
 
     try:
         page = options.output or options.trace.with_suffix(".html")
-        if page.resolve() == options.trace.resolve():
-            raise ValueError("the page would replace the trace: give -o another name")
         view(options.trace, page)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         options.refuse(str(error))
     print(page)
 
