@@ -1,5 +1,6 @@
 """`track` says how DTR treats an operator without building it. Here the built runtime answers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,15 @@ from torchfork.tracking.runtime import Handling, Runtime
 from torchfork.tracking.schemas import parse_operators
 
 OVERLAY = Path(__file__).parents[2] / "overlay"
+INTERCEPTED = (Handling.REPLAYED, Handling.RACING, Handling.KEPT, Handling.QUERY)
 
 
 @pytest.fixture(scope="module")
 def operators():
     path = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
-    return parse_operators(path.read_text())
+    declared = parse_operators(path.read_text())
+    unbuilt = set() if torch.backends.cuda.is_built() else {"CUDA"}
+    return {name: replace(each, keys=each.keys - unbuilt) for name, each in declared.items()}
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +42,10 @@ def test_it_knows_which_operators_get_our_kernel(operators, runtime):
     special = {entry for entries in runtime.lists.values() for entry in entries}
     found, expected = {}, {}
     for name, operator in operators.items():
-        if f"aten::{name}" in special and runtime.handling(operator) is not Handling.REPLAYED:
+        is_ours = runtime.handling(operator) in INTERCEPTED
+        if f"aten::{name}" in special and not is_ours:
             continue  # these have kernels of other kinds
         found[name] = kernel_at_our_key(name, runtime.key)
-        is_ours = runtime.handling(operator) in (Handling.REPLAYED, Handling.KEPT)
         expected[name] = "upstream's" if operator.is_factory else "ours" if is_ours else None
     assert len(found) > 2000
     assert found == expected
@@ -63,7 +67,7 @@ CALLS = {
     "sin": torch.sin,
     "native_dropout": lambda x: torch.native_dropout(x, 0.5, True)[0],
     "_foreach_sin": lambda x: torch._foreach_sin([x])[0],
-    "_foreach_sin_": lambda x: torch._foreach_sin_([x])[0],
+    "_foreach_sin_": lambda x: (torch._foreach_sin_([x]), x)[1],
     "empty_like": torch.empty_like,
     "linalg_lstsq": lambda x: torch.linalg.lstsq(x, x).solution,
 }

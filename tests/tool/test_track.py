@@ -117,6 +117,7 @@ def test_fates_and_commits(fork, upstream):
         ("aten/src/ATen/Context.h", "included"),
     ]
     assert "(https://redirect.github.com/pytorch/pytorch/pull/7)" in page
+    assert re.search(r"To resolve: `nox -s rebase -- --onto \w{40}`", page)
     assert page.index("clash.patch") < page.index("first.patch")
     assert "**Needs a look:** 1 conflict." in output and not report["alarms"]
     assert track(fork, mirror, "--check", status=1)[:2] == (report, page)
@@ -141,6 +142,10 @@ def test_operators(fork, upstream):
         "untagged(Tensor self, Generator? generator=None) -> Tensor": KERNEL,
         "_philox_new_(Tensor(a!) self, Tensor key) -> Tensor(a!)": KERNEL,
         "_foreach_new_(Tensor(a!)[] self) -> ()": KERNEL,
+        "scatter_new(Tensor self, Tensor index) -> Tensor": KERNEL,
+        "index_put_new(Tensor self, Tensor index) -> Tensor": KERNEL,
+        "_cudnn_rnn_new(Tensor input) -> Tensor": KERNEL,
+        "is_odd(Tensor self) -> bool": KERNEL,
         "peek(Tensor(a) self) -> Tensor(a)": KERNEL,
         "new_norm(Tensor input, Tensor? running_mean) -> Tensor": KERNEL,
         f"sevens(int[] size, {OPTIONS}) -> Tensor": KERNEL,
@@ -157,6 +162,10 @@ def test_operators(fork, upstream):
         "untagged": ("added", "replayed"),
         "_philox_new_": ("added", "replayed"),
         "_foreach_new_": ("added", "kept"),
+        "scatter_new": ("added", "racing"),
+        "index_put_new": ("added", "racing"),
+        "_cudnn_rnn_new": ("added", "kept"),
+        "is_odd": ("added", "query"),
         "peek": ("added", "view"),
         "new_norm": ("added", "replayed"),
         "sevens": ("added", "factory"),

@@ -148,7 +148,7 @@ def test_a_server_that_is_down(github, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        with pytest.raises(HubError, match="no answer from"):
+        with pytest.raises(HubError, match="no usable answer"):
             publish("new")
     assert github.waited == [1, 2, 4]
 

@@ -68,13 +68,13 @@ def run(options: argparse.Namespace) -> None:
 
     comparison = _compare(project, python, options)
     report = survey(comparison)
-    _write(report, output)  # now too, since what follows is slow and can fail
+    _write(project, report, output)  # now too, since what follows is slow and can fail
     if options.build:
         report = replace(report, build=try_build(_target(comparison, python, profile, options)))
-        _write(report, output)
+        _write(project, report, output)
     if hub:
         report = commits.with_labels(report, hub)
-        _write(report, output)
+        _write(project, report, output)
     print(page.head(report), flush=True)
     log.info("\nThe whole report is %s, and %s", output, output.with_suffix(".json").name)
     if hub:
@@ -118,8 +118,8 @@ def _target(
     return Target(project, pin, python)
 
 
-def _write(report: Report, output: Path) -> None:
+def _write(project: Project, report: Report, output: Path) -> None:
     texts = {output: page.render(report), output.with_suffix(".json"): report.to_json()}
     for path, text in texts.items():
-        with files.replacing(path) as file:
+        with files.locked(project.work / "track"), files.replacing(path) as file:
             file.write(text.encode())

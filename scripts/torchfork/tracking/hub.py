@@ -87,8 +87,8 @@ class Hub:
                 cause = f"GitHub answered {error.status} for {self.repository}: {_message(error)}"
                 wait = _wait_after(error, attempt)
                 remedy = _REMEDIES.get(error.status, "") if wait is None else "Try again later."
-            except (OSError, ValueError) as error:  # no answer, or half of one
-                cause, wait = f"no answer from {self.api}: {error}", 2.0**attempt
+            except (OSError, RuntimeError, ValueError) as error:  # none, half, or a redirection
+                cause, wait = f"no usable answer from {self.api}: {error}", 2.0**attempt
                 remedy = "Check GITHUB_API_URL and the network."
             cause = cause.replace(self.token, "***")
             if wait is None or wait > _LONGEST_WAIT_SECONDS or attempt + 1 == _ATTEMPTS:

@@ -25,7 +25,9 @@ _OUTCOMES = {
 }
 _HANDLINGS = {
     "replayed": "replays it",
+    "racing": "replays it, or keeps its results where threads race",
     "kept": "runs it once, and keeps its results",
+    "query": "restores its arguments; it makes no tensor",
     "composite": "handles its parts",
     "view": "passes it by, as a view",
     "factory": "handles what fills it",
@@ -72,10 +74,8 @@ def _verdict(report: Report) -> str:
         return f"**Needs a look:** {', '.join(filter(None, reasons))}."
     if not report.behind:
         return "**Up to date.**"
-    verdict = "**No alarm and no conflict.**"
-    if report.source == "git":
-        return verdict
-    return f"{verdict} To move: {code(f'nox -s bump -- {report.new.label}')}"
+    step = f" To move: {code(report.next_step)}" if report.next_step else ""
+    return f"**No alarm and no conflict.**{step}"
 
 
 def _summary(report: Report) -> Iterator[str]:
@@ -124,10 +124,12 @@ def _patches(report: Report, limit: int | None) -> Iterator[str]:
         return
     ordered = sorted(report.patches, key=lambda patch: list(_FATES).index(patch.fate))
     yield "## Patches"
-    yield table(["Patch", "Fate"], [[code(p.file), _fate(p)] for p in ordered], limit)
-    if any(patch.fate == "conflicting" for patch in ordered):
-        to = report.new.commit if report.source == "git" else report.new.label
-        yield f"To resolve: {code(f'nox -s rebase -- --onto {to}')}"
+    if rows := [[code(patch.file), _fate(patch)] for patch in ordered if patch.fate != "clean"]:
+        yield table(["Patch", "Fate"], rows, limit)
+    if clean := [patch.file for patch in ordered if patch.fate == "clean"]:
+        yield f"Clean: {codes(clean, limit)}."
+    if report.next_step and ordered[0].fate == "conflicting":
+        yield f"To resolve: {code(report.next_step)}"
 
 
 def _fate(patch: PatchRow) -> str:
@@ -145,11 +147,11 @@ def _operators(report: Report, limit: int | None) -> Iterator[str]:
         return
     rows = sorted(report.operators, key=lambda row: (not row.doubt, not row.random))
     added = [row for row in rows if row.change == "added"]
-    notable = [row for row in added if row.random or row.writes or row.doubt]
+    notable = [row for row in added if row.random or row.writes]
     yield "## Operators"
     if notable:
         cells = [[code(row.name), _effects(row), _handling(row)] for row in notable]
-        yield table(["New, and worth a look", "Because", "DTR"], cells, limit)
+        yield table(["New, random or writing", "Effect", "DTR"], cells, limit)
     if changed := [row for row in rows if row.change == "changed"]:
         cells = [[code(row.name), _difference(row), _handling(row)] for row in changed]
         yield table(["Changed", "How", "DTR"], cells, limit)
@@ -168,7 +170,7 @@ def _effects(row: OperatorRow) -> str:
 def _difference(row: OperatorRow) -> str:
     sides = (("gains", row.gained), ("loses", row.lost))
     text = "; ".join(f"{verb} {codes(parts, 4)}" for verb, parts in sides if parts)
-    return text or ("the order of its arguments" if row.old_schema else "its kernels")
+    return text or ("its arguments are rearranged" if row.old_schema else "has other kernels")
 
 
 def _handling(row: OperatorRow) -> str:
@@ -224,7 +226,7 @@ def _files(report: Report, limit: int | None) -> Iterator[str]:
         title = f"Headers that the overlay includes: {len(included)}"
         yield folded(title, table(heading, included, limit))
     if reached := listing("reached"):
-        title = f"Headers of other types that it uses: {len(reached)}"
+        title = f"Headers of other types that the overlay uses: {len(reached)}"
         yield folded(title, table(heading, reached, limit))
 
 

@@ -82,6 +82,7 @@ class Report:
     watched_files: int
     files: tuple[FileRow, ...]
     commits: tuple[CommitRow, ...]  # newest first, after the backward-incompatible ones
+    next_step: str | None  # the command that resolves the conflicts, or else that moves the pin
     labels_read: bool = False  # whether `breaking` knows of the labels on pull requests
 
     @property

@@ -21,7 +21,9 @@ _UNNAMED = re.compile(r'\bmatches\(\s*[\w.()]+,\s*\{([^{}]*)\}|\bbase == ("\w+")
 
 class Handling(Enum):
     REPLAYED = "replayed"
+    RACING = "racing"  # replayed, except where its threads could give another result
     KEPT = "kept"  # it runs once, and its results stay in memory
+    QUERY = "query"  # its arguments are restored, and it makes no tensor
     COMPOSITE = "composite"  # the runtime sees its parts
     VIEW = "view"  # it touches no memory
     FACTORY = "factory"  # the runtime sees what fills its result
@@ -60,6 +62,8 @@ class Runtime:
             return Handling.UNSEEN
         if self._is_view(operator):
             return Handling.VIEW
+        if "Tensor" not in operator.results and not operator.writes:
+            return Handling.QUERY
         is_kept = (
             self._lists(operator, "kUninitialized")
             or self._lists(operator, "kFusedRnns")
@@ -67,21 +71,25 @@ class Runtime:
             or "nondeterministic_bitwise" in operator.tags
             or operator.base == "linalg_lstsq"
         )
-        return Handling.KEPT if is_kept else Handling.REPLAYED
+        if is_kept:
+            return Handling.KEPT
+        races = self._lists(operator, "kRaces") or self._lists(operator, "kRacesOnCuda")
+        return Handling.RACING if races else Handling.REPLAYED
 
     def doubt(self, operator: Operator) -> str | None:
         """Return why the runtime may get this operator wrong, going by its schema."""
         handling = self.handling(operator)
         if handling is Handling.FACTORY and operator.takes_tensors:
             return f"takes tensors, but upstream's own {self.key} kernel keeps ours out"
-        if handling is not Handling.REPLAYED or "backward" in operator.base:
+        if handling not in (Handling.REPLAYED, Handling.RACING):
             return None
         names = {argument.name for argument in operator.arguments}
         is_keyed = "philox" in operator.base and "key" in names  # its numbers follow from that
         if operator.is_random and not operator.is_seeded and not is_keyed:
             return "looks random, but lacks the tag by which a replay gets the same numbers"
         statistics = {name for name in names if name.startswith("running_")}
-        if statistics - set(operator.writes) and "batch_norm" not in operator.base:
+        is_known = "batch_norm" in operator.base or "backward" in operator.base
+        if statistics - set(operator.writes) and not is_known:
             return "takes running statistics without declaring a write, which a replay would repeat"
         return None
 

@@ -31,7 +31,7 @@ class Operator:
     schema: str
     tags: frozenset[str]
     generated: tuple[str, ...]  # the variants that upstream derives from it, such as NAME.out
-    is_composite: bool  # it only calls other operators, on the CPU and on CUDA
+    keys: frozenset[str]  # the dispatch keys that have a kernel
 
     @property
     def name(self) -> str:
@@ -65,11 +65,18 @@ class Operator:
     @property
     def is_random(self) -> bool:
         """Whether it is tagged as random, or else looks it."""
+        draws_mask = "backward" not in self.base and " dropout_p" in self.schema
         return (
             self.is_seeded
+            or draws_mask
             or re.search(r"(^|_)(philox|rand(n|int|om|perm)?)(_|$)", self.base) is not None
-            or any(a.type.startswith("Generator") or a.name == "dropout_p" for a in self.arguments)
+            or any(argument.type.startswith("Generator") for argument in self.arguments)
         )
+
+    @property
+    def is_composite(self) -> bool:
+        """Whether it only calls other operators, on the CPU and on CUDA."""
+        return "CompositeImplicitAutograd" in self.keys and not self.keys & {"CPU", "CUDA"}
 
     @property
     def is_factory(self) -> bool:
@@ -101,7 +108,7 @@ def _parse_entry(entry: dict[str, Any]) -> Operator:
         schema=" ".join(entry["func"].split()),
         tags=frozenset(_words(entry.get("tags", ""))),
         generated=tuple(_words(entry.get("autogen", ""))),
-        is_composite="CompositeImplicitAutograd" in keys and not keys & {"CPU", "CUDA"},
+        keys=frozenset(keys),
     )
 
 

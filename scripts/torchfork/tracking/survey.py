@@ -46,7 +46,18 @@ def survey(comparison: Comparison) -> Report:
         watched_files=len(uses),
         files=files.changed(comparison, uses, releases),
         commits=commits.touching(comparison, uses) if history.is_whole else (),
+        next_step=_next_step(comparison, any(p.fate is fates.Fate.CONFLICTING for p in stack)),
     )
+
+
+def _next_step(comparison: Comparison, has_conflicts: bool) -> str | None:
+    project, new = comparison.project, comparison.new
+    if has_conflicts:
+        name = new.label if new.pin.wheel else new.upstream_commit
+        return project.command("rebase", options=["--onto", name, *project.options])
+    if comparison.ahead and new.pin.wheel and new.pin != project.pins.default:
+        return project.command("bump", options=[new.label, *project.options])
+    return None
 
 
 def _name_on_github(address: str) -> str | None:
