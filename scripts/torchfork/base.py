@@ -152,6 +152,10 @@ def download_wheel(version: Version, python: Interpreter, folder: Path) -> Base:
     return _only_wheel(folder)
 
 
+def is_downloaded(pin: Pin, python: Interpreter, cache: Path) -> bool:
+    return _download_folder(pin, python, cache).exists()
+
+
 def adopt(stock: Base, pin: Pin, python: Interpreter, cache: Path) -> Base:
     """Move a downloaded wheel to where `download_base` looks for that of `pin`."""
 
@@ -165,12 +169,12 @@ def discard(pin: Pin, python: Interpreter, cache: Path, *, keep_wheel: bool) -> 
     """Delete the unpacked form of the pin's official wheel, and perhaps the wheel."""
     folder = _download_folder(pin, python, cache)
     if folder.exists():
-        _remove(_only_wheel(folder).unpacked_folder(cache))
+        remove_from_cache(_only_wheel(folder).unpacked_folder(cache))
         if not keep_wheel:
-            _remove(folder)
+            remove_from_cache(folder)
 
 
-def _remove(folder: Path) -> None:
+def remove_from_cache(folder: Path) -> None:
     """Delete a folder of the cache, so that a half of it is never taken for the whole."""
     doomed = folder.with_name(f".{folder.name}.removed")
     with files.locked(folder):

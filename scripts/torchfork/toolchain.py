@@ -43,7 +43,7 @@ class Toolchain:
     @classmethod
     def find(cls, python: Interpreter) -> Toolchain:
         """Return the toolchain, or raise with everything that this machine lacks for a build."""
-        compiler = _words("CXX") or ("c++",)
+        compiler = compiler_command()
         ccache = shutil.which("ccache") is not None
         if not ccache:
             log.warning("no ccache: going on without it. %s", install_hint("ccache"))
@@ -65,6 +65,10 @@ class Toolchain:
             extra_compile_flags=_words("TORCHFORK_CXXFLAGS"),
             extra_link_flags=_words("TORCHFORK_LDFLAGS"),
         )
+
+
+def compiler_command() -> tuple[str, ...]:
+    return _words("CXX") or ("c++",)
 
 
 def memory() -> int:
