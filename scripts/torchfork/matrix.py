@@ -9,19 +9,16 @@ import logging
 import shutil
 import sys
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
-from torchfork import base, files, process, tables
+from torchfork import base, files, junit, process, tables
 from torchfork.target import Target
 
 log = logging.getLogger(__name__)
 
 SUITES = ("dtr", "upstream")
-_OUTCOMES = {"failure": "failed", "error": "failed", "skipped": "skipped"}
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ def run_pin(target: Target, options: Sequence[str], suites: Mapping[str, Sequenc
             started = time.monotonic()
             passed = _run(command, log_file)
             seconds = round(time.monotonic() - started, 1)
-            steps[name] = Step(passed, seconds, _count_tests(folder / f"{name}.xml"))
+            steps[name] = Step(passed, seconds, junit.count_tests(folder / f"{name}.xml"))
             log.info("  %-8s  %s", name, steps[name])
             if not passed and name not in suites:
                 break
@@ -99,15 +96,3 @@ def _run(arguments: Sequence[str], log_file: Path) -> bool:
         output.write(f"+ {process.quote('torchfork', *arguments)}\n".encode(errors="replace"))
         with process.started(command, cwd=Path.cwd(), env=env, output=output) as child:
             return child.wait() == 0
-
-
-def _count_tests(junit: Path) -> dict[str, int]:
-    try:
-        cases = ElementTree.parse(junit).iter("testcase")
-    except (FileNotFoundError, ElementTree.ParseError):  # no suite, or one that crashed
-        return {}
-    counts = Counter(
-        min((_OUTCOMES[note.tag] for note in case if note.tag in _OUTCOMES), default="passed")
-        for case in cases
-    )
-    return {outcome: counts[outcome] for outcome in ("failed", "passed", "skipped")}

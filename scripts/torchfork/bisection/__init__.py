@@ -1,0 +1,1 @@
+"""`bisect`: the first revision of upstream at which the stack stops working."""
