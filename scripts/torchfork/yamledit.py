@@ -10,6 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from torchfork import files
+from torchfork.errors import ConfigError
 
 
 @contextmanager
@@ -21,7 +22,10 @@ def editing(path: Path, default: str | None = None) -> Iterator[Any]:
     yaml.preserve_quotes = True
     yaml.width = 1 << 20
     yaml.indent(mapping=2, sequence=4, offset=2)
-    document = yaml.load(data.decode("utf-8-sig").replace("\r\n", "\n"))
+    try:
+        document = yaml.load(data.decode("utf-8-sig").replace("\r\n", "\n"))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is to be edited, so save it as UTF-8.") from None
 
     def dump() -> bytes:
         stream = io.BytesIO()

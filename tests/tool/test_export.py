@@ -7,6 +7,7 @@ import pytest
 from fakes import NUMBERS, OTHER_COMMIT, git, torch_wheel, write
 from stacks import INIT, OTHER, commit, listed, restack, state, subjects
 
+from torchfork.errors import ConfigError
 from torchfork.export import draft, listing
 
 HEADER = "torch/csrc/dtr/Answer.h"
@@ -227,6 +228,35 @@ def test_the_series_as_people_write_it(before, order, after):
     new = "file: n\n    why: 'a: #b'\n    drop_when: Upstream has this change.\n"
     found = listing.relist(before.encode(), list(order), {"n": "a: #b"})
     assert found.decode() == after.replace("NEW", new)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "patches:\n- file: a\n- file: b\n".encode("utf-16"),
+        b"patches:\n- file: a\n  why: &same w\n- file: b\n  why: *same\n",
+        b"{patches: [{file: a}, {file: b}]}",
+    ],
+)
+def test_a_series_that_cannot_be_edited_as_text(data):
+    with pytest.raises(ConfigError, match="cannot be edited"):
+        listing.relist(data, ["b", "a"], {})
+
+
+def test_files_move_between_the_overlay_and_a_patch(fork):
+    fork.run("rebase")
+    git(fork.tree, "rm", OTHER)
+    git(fork.tree, "commit", "-m", "Remove")
+    git(fork.tree, "mv", HEADER, OTHER)
+    git(fork.tree, "mv", "torch/dtr/py.typed", "torch/dtr/py.orig")
+    git(fork.tree, "mv", "torch/csrc/dtr/Module.cpp", "torch/csrc/Moved.cpp")
+    git(fork.tree, "commit", "-m", "Move")
+    export(fork)
+    assert sorted(state(fork.root, ["overlay"])) == [
+        "overlay/torch/csrc/Moved.cpp",
+        "overlay/torch/dtr/__init__.py",
+    ]
+    assert not (fork.root / "overlay/torch/csrc/dtr").exists()
 
 
 def test_uncommitted_work_stays_in_the_tree(fork):

@@ -1,11 +1,14 @@
 """`import`, and `--stack`: stacks other than ours."""
 
 import shutil
+import sys
 
 import pytest
 from fakes import COMMIT, NUMBERS, git, write
 from stacks import INIT, OTHER, commit, listed, make_old_fork, restack, state, subjects
 
+from torchfork import suites
+from torchfork.interpreter import Interpreter
 from torchfork.project import Project
 
 HEADER = "torch/csrc/dtr/Answer.h"
@@ -81,6 +84,14 @@ def test_a_stack_gets_its_own_pins_when_they_are_to_be_edited(fork, lab):
     assert Project.find().writable() == Project.find(fork.root) == Project.load(fork.root)
 
 
+def test_a_stack_may_have_tests_of_its_own(fork, lab, capfd):
+    write(fork.root, {"tests/dtr/test_ours.py": "def test_it(): pass\n"})
+    write(lab, {"tests/dtr/test_lab.py": "def test_it(): pass\n", "tests/test_no.py": "1 / 0\n"})
+    suites.test_dtr(Project.find(lab), Interpreter.probe(sys.executable), [])
+    output = capfd.readouterr().out
+    assert "test_ours.py ." in output and "test_lab.py ." in output
+
+
 def test_mistaken_stacks(fork, lab):
     assert "is no folder" in fork.run("rebase", "--stack", lab / "typo", status=1)
     assert f"name {fork.root}" in fork.run("rebase", "--stack", "patches", status=1)
@@ -105,6 +116,9 @@ def test_an_imported_branch_goes_on_top(fork, tmp_path):
     output = fork.run("rebase", "--stack", lab)
     assert "first.patch" in output and "unchecked  change-both.patch" in output
     assert (lab_tree(fork) / OTHER).read_text() == "other = 3\n"
+
+    fork.run("import", old, "--stack", tmp_path / "alone", "--alone", base=False)
+    assert Project.find(tmp_path / "alone").pins.default.name == "v3.0.0"
 
 
 def test_a_fork_that_has_merged_upstream_becomes_a_stack_of_its_own(fork, lab, tmp_path):

@@ -34,11 +34,18 @@ def import_branch(
         project = _alone(project.refreshed()) if alone else project.refreshed()
         tip = _commit(fork, branch, place)
         base = _base(fork, project, tip, since and _commit(fork, since, place))
+        count = fork.text("rev-list", "--count", f"{base}..{tip}")
+        log.info(
+            "%s has %s commits since %s",
+            branch,
+            count,
+            fork.text("describe", "--tags", "--always", base),
+        )
         plan = Plan(project, Draft(project.stack))
         with neutral(fork) as repo:
             _collect(plan, repo, base, _straightened(repo, base, tip))
         pin = next((pin for pin in _pins(project) if pin.commit == base), None)
-        if not project.series.is_on_top and not (project.stack / PINS).exists() and alone:
+        if alone and not (project.stack / PINS).exists():
             plan.draft.put(PINS, File(_pins_file(project, fork, base, pin)))
         elif pin is None:
             log.warning(
@@ -52,7 +59,8 @@ def import_branch(
     log.info(
         "%s", f"Imported into {project.stack}:\n{changes}" if changes else "Nothing to import."
     )
-    options = [*project.options, *(["--pin", pin.name] if pin else [])]
+    where = ["--pin", pin.name] if pin else ["--route", "source"] if alone else []
+    options = [*project.options, *where]
     log.info("Next: %s", project.command("rebase", options=options))
 
 

@@ -6,9 +6,12 @@ A YAML library ties a comment to the entry before it, and people write it above 
 import codecs
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import cast
 
 import yaml
+
+from torchfork.errors import ConfigError
 
 _DROP_WHEN = "Upstream has this change."
 # Whole lines of comment that end a text.
@@ -39,7 +42,22 @@ def arrange(listed: Sequence[str], wanted: Sequence[str], dropped: Iterable[str]
 
 def relist(data: bytes, order: Sequence[str], reasons: Mapping[str, str]) -> bytes:
     """Return the file `data` with the patches `order`. `reasons` has a `why` for each new one."""
-    text = data.decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n") + "\n"
+    with suppress(ValueError, yaml.YAMLError):
+        old = data.decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n") + "\n"
+        new = _relisted(old, order, reasons)
+        before, after = (yaml.load(text, yaml.BaseLoader) for text in (old, new))
+        kept = [entry for entry in before.pop("patches") if entry["file"].strip() in order]
+        found = after.pop("patches")
+        if before == after and len(found) == len(order) and all(entry in found for entry in kept):
+            mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+            return mark + new.replace("\n", "\r\n" if b"\r\n" in data else "\n").encode()
+    raise ConfigError(
+        "patches/series.yaml cannot be edited in the form that it has, so nothing was written. "
+        "Save it as UTF-8, with each entry starting on a line of its own, and without anchors."
+    )
+
+
+def _relisted(text: str, order: Sequence[str], reasons: Mapping[str, str]) -> str:
     document = cast(yaml.MappingNode, yaml.compose(text, yaml.SafeLoader))
     key, patches = next(pair for pair in document.value if pair[0].value == "patches")
     start = text.index(":", key.end_mark.index) + 1
@@ -69,10 +87,8 @@ def relist(data: bytes, order: Sequence[str], reasons: Mapping[str, str]) -> byt
             blocks[name], headings = headings + lead + entry, ""
         elif "#" in (heading := _COMMENTS_ABOVE.sub("", lead)):
             headings += heading
-    body = "".join(blocks.get(name) or _entry(name, reasons[name], indent) for name in order)
-    text = f"{text[:start]}{'' if order else ' []'}{rest_of_line}{body}{headings}{text[end:]}"
-    mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
-    return mark + text.replace("\n", "\r\n" if b"\r\n" in data else "\n").encode()
+    body = "".join(blocks[n] if n in blocks else _entry(n, reasons[n], indent) for n in order)
+    return f"{text[:start]}{'' if order else ' []'}{rest_of_line}{body}{headings}{text[end:]}"
 
 
 def _name(item: yaml.Node) -> str:

@@ -36,10 +36,6 @@ class Section:
     text: bytes
 
     @property
-    def is_creation(self) -> bool:
-        return b"\nnew file mode " in self.text
-
-    @property
     def is_submodule(self) -> bool:
         return b"\nnew file mode 160000\n" in self.text
 
@@ -113,15 +109,19 @@ def neutral(repo: Repository) -> Iterator[Repository]:
 def read_commits(repo: Repository, start: str, end: str) -> Iterator[Commit]:
     """Yield the commits after `start`, oldest first. A merge counts as what it brought in."""
     for commit in repo.text("rev-list", "--reverse", "--first-parent", f"{start}..{end}").split():
-        name, email, date, subject, message = repo.fields(
-            "log", "-1", "-z", "--format=%an%x00%ae%x00%aI%x00%s%x00%B", commit
-        )
-        author, mark = Author(name, email, date), MARK.search(message)
-        first, _, rest = (MARK.sub("", message).strip() or "No message").partition("\n")
-        plain = repo.with_env(author.environment("AUTHOR")).text(
-            *("commit-tree", "-p", f"{commit}^", f"{commit}^{{tree}}"),
-            stdin=os.fsencode(f"{first}\n{_MISREAD.sub(' ', rest)}".strip() + "\n"),
-        )
-        data = repo.run("format-patch", "--stdout", "--always", "-1", *_FORMAT, plain)
-        patch, digest = mark.groups() if mark else (None, None)
-        yield Commit(commit, author, subject, patch, digest, Mail.parse(repo, data))
+        yield read_commit(repo, commit)
+
+
+def read_commit(repo: Repository, commit: str, *diff_options: str) -> Commit:
+    name, email, date, subject, message = repo.fields(
+        "log", "-1", "-z", "--format=%an%x00%ae%x00%aI%x00%s%x00%B", commit
+    )
+    author, mark = Author(name, email, date), MARK.search(message)
+    first, _, rest = (MARK.sub("", message).strip() or "No message").partition("\n")
+    plain = repo.with_env(author.environment("AUTHOR")).text(
+        *("commit-tree", "-p", f"{commit}^", f"{commit}^{{tree}}"),
+        stdin=os.fsencode(f"{first}\n{_MISREAD.sub(' ', rest)}".strip() + "\n"),
+    )
+    data = repo.run("format-patch", "--stdout", "--always", "-1", *_FORMAT, *diff_options, plain)
+    patch, digest = mark.groups() if mark else (None, None)
+    return Commit(commit, author, subject, patch, digest, Mail.parse(repo, data))

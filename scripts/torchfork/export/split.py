@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from torchfork.errors import CommandError
 from torchfork.export.draft import File
-from torchfork.export.mail import Commit, Section
+from torchfork.export.mail import Commit, Section, read_commit
 from torchfork.repository import Repository
 
 
@@ -21,10 +21,12 @@ class Splitter:
 
     def patch_part(self, commit: Commit) -> Commit:
         """Return `commit` without what it does to files of the overlay."""
-        sections = commit.mail.sections
-        created = {section.new for section in sections if section.is_creation}
-        self.owned |= self._ignored(created - self.owned - self.overlaid)
-        kept = tuple(filter(self._is_for_patch, sections))
+        touched = {section.new for section in commit.mail.sections}
+        self.owned |= self._ignored(touched - self.owned - self.overlaid)
+        if any(s.new in self.owned and s.old not in self.owned for s in commit.mail.sections):
+            # A patch cannot rename a file of the overlay, which comes after it.
+            commit = read_commit(self.repo, commit.id, "--no-renames")
+        kept = tuple(filter(self._is_for_patch, commit.mail.sections))
         self.owned.update(section.new for section in kept)
         return replace(commit, mail=replace(commit.mail, sections=kept))
 
@@ -35,7 +37,7 @@ class Splitter:
         }
 
     def _is_for_patch(self, section: Section) -> bool:
-        return section.old in self.owned or section.new in self.owned or section.is_submodule
+        return section.old in self.owned or section.is_submodule
 
     def _ignored(self, paths: Iterable[str]) -> set[str]:
         """Return those that a rebase would not take from the overlay, such as `*.so`."""
