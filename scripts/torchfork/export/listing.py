@@ -48,7 +48,8 @@ def relist(data: bytes, order: Sequence[str], reasons: Mapping[str, str]) -> byt
         before, after = (yaml.load(text, yaml.BaseLoader) for text in (old, new))
         kept = [entry for entry in before.pop("patches") if entry["file"].strip() in order]
         found = after.pop("patches")
-        if before == after and len(found) == len(order) and all(entry in found for entry in kept):
+        names = [entry["file"].strip() for entry in found]
+        if before == after and names == list(order) and all(entry in found for entry in kept):
             mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
             return mark + new.replace("\n", "\r\n" if b"\r\n" in data else "\n").encode()
     raise ConfigError(
