@@ -140,3 +140,28 @@ def test_upstream_knows_that_the_methods_are_not_overridable():
     overridable = torch.overrides.get_overridable_functions()[torch.Tensor]
     assert torch.Tensor.checkpoint in torch.overrides.get_ignored_functions()
     assert set(overridable) <= set(torch.overrides.get_testing_overrides())
+
+
+def test_the_last_managed_tensor_stays_so_when_it_is_handed_out():
+    x = torch.randn(1024).checkpoint()
+    x.numpy()
+    assert x.sin().is_checkpoint()
+
+
+def test_clearing_the_pool_pins_for_good():
+    x = torch.randn(1024).checkpoint()
+    y = x.sin()
+    assert torch.dtr.evict(y)
+    torch.clear_checkpointpool()
+    assert not torch.dtr.is_evicted(y)
+    y.copy_(x)
+    assert not torch.dtr.evict(y)
+
+
+def test_the_methods_work_inside_a_compiled_function():
+    def program(x):
+        managed = x.sin().checkpoint()
+        return managed.is_checkpoint(), managed.try_checkpoint().uncheckpoint().cos()
+
+    x = torch.randn(1024)
+    assert_same(torch.compile(program, backend="eager")(x), (True, x.sin().cos()))

@@ -1,6 +1,8 @@
 """The original DTR's log, read by the rules of its simulator."""
 
+import itertools
 import json
+import multiprocessing
 import os
 import re
 import subprocess
@@ -8,6 +10,7 @@ import sys
 import textwrap
 import threading
 
+import numpy as np
 import pytest
 import torch
 from support import assert_replayed, assert_same
@@ -56,6 +59,7 @@ def read(path, start=False):
                 assert take("ALIAS", name) == -1
         elif kind == "MUTATE":
             assert entry["MUTATE"] and set(entry["MUTATE"]) <= set(range(len(entry["ARGS"])))
+            assert len({entry["ARGS"][i] for i in entry["MUTATE"]}) == len(entry["MUTATE"])
         elif kind == "RELEASE":
             del live[entry["NAME"]]
     return entries, live
@@ -123,6 +127,55 @@ def test_a_factory_is_a_call_and_an_ordinary_input_is_a_constant(log):
     assert [kind for kind, _ in calls(entries)] == ["CALL", "CALL"]
     assert [entry["INSTRUCTION"] for entry in entries].count("CONSTANT") == 1
     assert live == {}
+
+
+def test_a_storage_that_grows_gets_a_new_name(log):
+    x, out = torch.randn(1024).checkpoint(), torch.empty(0).checkpoint()
+    torch.sin(x, out=out)
+    x.resize_(4096).zero_()
+    torch.toggle_log(False)
+    assert sorted(read(log)[1].values()) == [out.nbytes, x.nbytes]
+
+
+def test_views_of_one_storage_are_mutated_once(log):
+    torch._foreach_add_(torch.randn(1024).checkpoint().chunk(4), 1)
+    torch.toggle_log(False)
+    assert [entry["MUTATE"] for entry in read(log)[0] if "MUTATE" in entry] == [[0]]
+
+
+def test_calls_that_are_never_replayed_are_calls_too(log):
+    @torch.library.custom_op("dtr_log::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    double(torch.randn(1024).checkpoint()).to_sparse().to_dense()
+    torch.toggle_log(False)
+    entries, _ = read(log)
+    assert [name for _, name in calls(entries)][:2] == ["dtr_log::double", "aten::_to_sparse"]
+    assert [entry["INSTRUCTION"] for entry in entries].count("CONSTANT") == 1
+
+
+def test_an_unwatched_input_is_released_soon(log):
+    weights = [torch.randn(1024).checkpoint() for _ in range(10)]
+    for weight in weights * 10:
+        weight * torch.from_numpy(np.ones(1024, np.float32))
+    torch.toggle_log(False)
+    changes = [{"MEMORY": 1, "RELEASE": -1}.get(e["INSTRUCTION"], 0) for e in read(log)[0]]
+    assert max(itertools.accumulate(changes)) == len(weights) + 2
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_workers_own_log_is_complete_when_it_ends(log):
+    def work():
+        torch.new_log("worker")
+        torch.toggle_log(True)
+        torch.ones(64).checkpoint().sin()
+
+    process = multiprocessing.get_context("fork").Process(target=work)
+    process.start()
+    process.join()
+    (path,) = log.parent.glob("*-worker.log")
+    assert calls(read(path)[0]) == [("CALL", "aten::sin")]
 
 
 def test_a_reader_may_begin_at_start(log):

@@ -1,6 +1,7 @@
 """The traces that torch.dtr.record() writes."""
 
 import json
+import multiprocessing
 import threading
 from collections import defaultdict
 
@@ -89,7 +90,7 @@ def test_other_threads_and_an_error_leave_a_whole_trace(tmp_path):
 def test_mistakes(tmp_path):
     with pytest.raises(FileNotFoundError), torch.dtr.record(tmp_path / "no folder/trace"):
         pass
-    with pytest.raises(RuntimeError, match="No space left"), torch.dtr.record("/dev/full"):
+    with pytest.raises(OSError, match="No space left"), torch.dtr.record("/dev/full"):
         pass
     with torch.dtr.record(tmp_path / "trace"):
         with pytest.raises(RuntimeError, match="do not nest"), torch.dtr.record(tmp_path / "trace"):
@@ -97,3 +98,59 @@ def test_mistakes(tmp_path):
         with torch.dtr.budget(BUDGET):
             program()
     assert read(tmp_path / "trace")[1]["evict"]
+
+
+def test_each_thread_has_its_own_forward_lines(tmp_path):
+    def first():
+        return torch.randn(1024, requires_grad=True).sin()
+
+    def second():
+        return torch.randn(1024, requires_grad=True).tanh()
+
+    with torch.dtr.record(tmp_path / "trace"), torch.dtr.budget(BUDGET):
+        for forward in (first, second):
+            thread = threading.Thread(target=lambda f=forward: f().sum().backward())
+            thread.start()
+            thread.join()
+    _, by_kind = read(tmp_path / "trace")
+    functions = {site["id"]: site["function"] for site in by_kind["site"]}
+    made_in = {tensor["op"]: functions.get(tensor["site"]) for tensor in by_kind["tensor"]}
+    assert (made_in["aten::cos"], made_in["aten::tanh_backward"]) == ("first", "second")
+
+
+def test_a_checkpoint_is_a_tensor(tmp_path):
+    with torch.dtr.record(tmp_path / "trace"):
+        torch.randn(1024).checkpoint()
+    _, by_kind = read(tmp_path / "trace")
+    assert [e["id"] for e in by_kind["tensor"]] == [e["id"] for e in by_kind["free"]] != []
+
+
+def test_recording_makes_dynamo_compile_nothing_more(tmp_path):
+    from torch._dynamo.utils import counters
+
+    @torch.compile(backend="eager")
+    def step(x):
+        return x.sin() * x.cos().tolist()[0]
+
+    x = torch.randn(1024)
+    with torch.dtr.budget(BUDGET):
+        step(x)
+        frames = counters["frames"]["total"]
+        with torch.dtr.record(tmp_path / "trace"):
+            step(x)
+    assert counters["frames"]["total"] == frames
+    assert read(tmp_path / "trace")[1]["tensor"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_records_on_its_own(tmp_path):
+    def child():
+        with torch.dtr.record(tmp_path / "child"), torch.dtr.budget(BUDGET):
+            torch.ones(1024).tan()
+
+    with torch.dtr.record(tmp_path / "parent"), torch.dtr.budget(BUDGET):
+        process = multiprocessing.get_context("fork").Process(target=child)
+        process.start()
+        process.join()
+    assert "aten::tan" in (tmp_path / "child").read_text()
+    assert not read(tmp_path / "parent")[1]["tensor"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import datetime
 import json
+import multiprocessing.util
 import os
 import threading
 from pathlib import Path
@@ -63,6 +64,8 @@ def _open(name: str) -> Path:
             continue
         _C.open_log(descriptor, repr(str(path)))
         _is_open = True
+        # A forked worker ends without running what atexit has.
+        multiprocessing.util.Finalize(None, _close, exitpriority=0)
         return path
 
 

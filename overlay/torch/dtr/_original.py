@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import threading
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor
 from torch.dtr import _C, _log, _switches
 from torch.dtr._limits import limits_by_device
 
@@ -87,9 +91,22 @@ def _replace_budget(limits: list[int] | None) -> None:
             _C.close(previous)
 
 
+def _breaking_graphs(method: Callable[[torch.Tensor], Any]) -> Callable[[torch.Tensor], Any]:
+    """Make torch.compile leave a method to eager mode: its fake tensors have no memory."""
+
+    @functools.wraps(method)
+    def on_real_tensors(self: torch.Tensor) -> Any:
+        if isinstance(self, FakeTensor):
+            raise DataDependentOutputException(method)
+        return method(self)
+
+    return on_real_tensors
+
+
 def install() -> None:
     """Put the methods on `Tensor` and the functions on `torch`."""
-    methods = (checkpoint, try_checkpoint, is_checkpoint, decheckpoint, uncheckpoint, pin)
+    plain = (checkpoint, try_checkpoint, is_checkpoint, decheckpoint, uncheckpoint, pin)
+    methods = list(map(_breaking_graphs, plain))
     for method in methods:
         setattr(torch.Tensor, method.__name__, method)
     # Upstream requires each method to be either overridable or in this set, which it caches.

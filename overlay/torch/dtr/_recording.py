@@ -9,7 +9,6 @@ import json
 import linecache
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from types import FrameType
 
@@ -17,7 +16,6 @@ import torch
 from torch.dtr import _C
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
-_recording = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -28,21 +26,19 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     inside one. The file is replaced, and is readable even if the process is killed.
 
     Raises:
-        OSError: The file cannot be opened.
-        RuntimeError: Another recording is running, or the disk is full.
+        OSError: The file cannot be written.
+        RuntimeError: Another recording is running, or the disk has filled up.
     """
-    if not _recording.acquire(blocking=False):
+    if _C.settings()["record"]:
         raise RuntimeError("torch.dtr is recording already; recordings do not nest")
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(_line(format=1, kind="torch.dtr trace", torch=str(torch.__version__)))
+        file.flush()
+        _C.open_trace(os.dup(file.fileno()), repr(os.fspath(path)), _Sites().of_caller)
     try:
-        with open(path, "wb") as file:
-            _C.open_trace(os.dup(file.fileno()), repr(os.fspath(path)), _Sites().of_caller)
-        _write(format=1, kind="torch.dtr trace", torch=str(torch.__version__))
         yield
     finally:
-        try:
-            _C.close_trace()
-        finally:
-            _recording.release()
+        _C.close_trace()
 
 
 class _Sites:
@@ -62,13 +58,15 @@ class _Sites:
         if place not in self._ids:
             number, function = next(self._numbers), frame.f_code.co_name
             code = linecache.getline(file, line, frame.f_globals).strip()
-            _write(event="site", id=number, file=file, line=line, function=function, code=code)
+            _C.write_to_trace(
+                _line(event="site", id=number, file=file, line=line, function=function, code=code)
+            )
             self._ids[place] = number
         return self._ids[place]
 
 
-def _write(**fields: object) -> None:
-    _C.write_to_trace(json.dumps(fields) + "\n")
+def _line(**fields: object) -> str:
+    return json.dumps(fields) + "\n"
 
 
 atexit.register(_C.close_trace)

@@ -149,13 +149,7 @@ void Invocation::writeLog(Log& log) const {
            /*written=*/isWrite(operand.role) && operand.role != Role::Scratch});
     }
   }
-  c10::SmallVector<c10::StorageImpl*, 3> results;
-  for (const Buffer* buffer : made_) {
-    if (!isOperand(buffer->storage())) {
-      results.push_back(buffer->storage());
-    }
-  }
-  log.call(op_.name, cost_, arguments, results);
+  log.call(op_.name, cost_, arguments, storagesOf(results()));
 }
 
 void Invocation::writeTrace(Trace& trace) const {

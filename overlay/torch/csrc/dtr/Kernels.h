@@ -39,6 +39,8 @@ bool isPlain(const at::Tensor& tensor);
 // The storages with memory behind a tensor: one if it is plain, those of its
 // indices and values if it is sparse.
 c10::SmallVector<c10::StorageImpl*, 3> storagesOf(const at::Tensor& tensor);
+c10::SmallVector<c10::StorageImpl*, 3> storagesOf(
+    c10::ArrayRef<c10::IValue> values);
 
 // Whether the storage is a new allocation that nothing else knows of.
 bool isFresh(const c10::Storage& storage);

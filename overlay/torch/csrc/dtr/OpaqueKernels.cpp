@@ -6,6 +6,7 @@
 #include <torch/csrc/dtr/Phase.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
+#include <torch/csrc/dtr/output/Log.h>
 #include <torch/csrc/dtr/output/Trace.h>
 
 #include <unordered_set>
@@ -50,20 +51,31 @@ void runWithArgumentsHeld(
   Hold hold;
   Owner owner = Owner::Nobody;
   std::unordered_set<c10::StorageImpl*> arguments;
+  // The kernel takes its arguments off the stack, and the log needs them after.
+  std::vector<c10::Storage> retained;
+  std::vector<Log::Argument> logged;
   {
     const Lock lock;
     forEachArgumentStorage(
         op, *stack, [&](const auto& argument, const auto&, auto* storage) {
           arguments.insert(storage);
           owner = std::max(owner, storages.ownerOf(storage));
-          if (argument.alias_info() && argument.alias_info()->isWrite()) {
+          const bool written =
+              argument.alias_info() && argument.alias_info()->isWrite();
+          if (written) {
             storages.handOut(storage, Exposure::None);
+          }
+          if (active_log != nullptr) {
+            retained.emplace_back(
+                c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
+            logged.push_back({storage, /*read=*/true, written});
           }
           hold.add(storage);
         });
     hold.restore();
     owner = ownerOfResults(owner);
   }
+  const Stopwatch stopwatch;
   {
     const FlagGuard unmanaged(thread_state.unmanaged);
     const FlagGuard counted(
@@ -74,10 +86,14 @@ void runWithArgumentsHeld(
   if (owner == Owner::Nobody) {
     return;
   }
+  const double seconds = stopwatch.seconds();
   const Site caller = callerIfRecording();
   const Lock lock;
-  for (const auto& result :
-       torch::jit::last(*stack, op.schema().returns().size())) {
+  const auto results = torch::jit::last(*stack, op.schema().returns().size());
+  if (active_log != nullptr) {
+    active_log->call(lastingName(op), seconds, logged, storagesOf(results));
+  }
+  for (const auto& result : results) {
     forEachTensor(result, [&](const at::Tensor& tensor) {
       if (tensor.defined() && isPlain(tensor) &&
           arguments.count(tensor.storage().unsafeGetStorageImpl()) == 0 &&

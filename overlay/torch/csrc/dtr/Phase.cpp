@@ -1,5 +1,7 @@
 #include <torch/csrc/dtr/Phase.h>
 
+#include <ATen/SequenceNumber.h>
+#include <ATen/record_function.h>
 #include <torch/csrc/autograd/function.h>
 
 namespace torch::dtr {
@@ -17,9 +19,18 @@ Phase currentPhase() {
                                            : Phase::Backward;
 }
 
-std::optional<uint64_t> runningAutogradNode() {
-  const auto node = autograd::get_current_node();
-  return node ? std::optional(node->sequence_nr()) : std::nullopt;
+std::optional<NodeId> runningAutogradNode() {
+  if (const auto node = autograd::get_current_node()) {
+    return NodeId(node->thread_id(), node->sequence_nr());
+  }
+  return std::nullopt;
+}
+
+std::optional<NodeId> lastMadeAutogradNode() {
+  if (const uint64_t next = at::sequence_number::peek(); next > 0) {
+    return NodeId(at::RecordFunction::currentThreadId(), next - 1);
+  }
+  return std::nullopt;
 }
 
 } // namespace torch::dtr

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 namespace torch::dtr {
 
@@ -15,7 +16,9 @@ enum class Phase : uint8_t {
 };
 
 Phase currentPhase();
-// The sequence number of the node that this thread runs, if any.
-std::optional<uint64_t> runningAutogradNode();
+// The thread that made an autograd node, and the node's number on that thread.
+using NodeId = std::pair<uint64_t, uint64_t>;
+std::optional<NodeId> runningAutogradNode();
+std::optional<NodeId> lastMadeAutogradNode();
 
 } // namespace torch::dtr

@@ -172,7 +172,7 @@ void Runtime::beforeUnlock() {
     }
   };
   releaseRetained();
-  if (active() && budgets.empty() && storages.managedCount() == 0) {
+  if (active() && budgets.empty() && !storages.anyManaged()) {
     active_ = false;
     min_burden_ = 0;
     storages.prune();

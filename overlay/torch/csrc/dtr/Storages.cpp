@@ -148,6 +148,20 @@ void Storages::expirePointers() {
   }
 }
 
+bool Storages::anyManaged() {
+  if (managed_count_ > 0) {
+    return true;
+  }
+  while (!user_marks_.empty()) {
+    const Mark& mark = marks_.at(user_marks_.back());
+    if (mark.owner == Owner::User && !mark.storage.expired()) {
+      return true;
+    }
+    user_marks_.pop_back();
+  }
+  return false;
+}
+
 std::vector<Buffer*> Storages::buffers() const {
   std::vector<Buffer*> result;
   for (const auto& [storage, buffer] : buffers_) {
@@ -180,6 +194,12 @@ void Storages::mark(c10::StorageImpl* storage, Exposure exposure, Owner owner) {
     for (auto it = marks_.begin(); it != marks_.end();) {
       it = it->second.storage.expired() ? marks_.erase(it) : ++it;
     }
+    user_marks_.clear();
+    for (const auto& [marked, mark] : marks_) {
+      if (mark.owner == Owner::User) {
+        user_marks_.push_back(marked);
+      }
+    }
     sweep_at_ = 2 * marks_.size() + 64;
   }
   // The weak reference keeps the address from naming another storage.
@@ -187,7 +207,9 @@ void Storages::mark(c10::StorageImpl* storage, Exposure exposure, Owner owner) {
   Mark& mark =
       marks_.emplace(storage, Mark{Weak::reclaim_copy(storage)}).first->second;
   mark.exposure = std::max(mark.exposure, exposure);
-  mark.owner = owner;
+  if (std::exchange(mark.owner, owner) != owner && owner == Owner::User) {
+    user_marks_.push_back(storage);
+  }
 }
 
 void Storages::setOwner(Buffer& buffer, Owner owner) {

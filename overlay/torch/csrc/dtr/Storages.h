@@ -52,9 +52,8 @@ class Storages {
   // Stops watching ordinary storages that no recorded call reads.
   void prune();
   void expirePointers();
-  size_t managedCount() const {
-    return managed_count_;
-  }
+  // Whether a managed storage lives, watched or handed out.
+  bool anyManaged();
   std::vector<Buffer*> buffers() const;
 
   // Factories are an unseen `empty` followed by a fill. These tell such a
@@ -83,6 +82,8 @@ class Storages {
   ska::flat_hash_map<c10::StorageImpl*, Buffer*> buffers_;
   size_t managed_count_ = 0;
   ska::flat_hash_map<c10::StorageImpl*, Mark> marks_;
+  // The marks that are, or were, of Owner::User.
+  std::vector<c10::StorageImpl*> user_marks_;
   size_t sweep_at_ = 0;
   std::array<std::pair<const void*, std::optional<c10::Stream>>, 8> recent_{};
   size_t next_recent_ = 0;

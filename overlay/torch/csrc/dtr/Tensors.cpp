@@ -62,6 +62,17 @@ c10::SmallVector<c10::StorageImpl*, 3> storagesOf(const at::Tensor& tensor) {
   return storages;
 }
 
+c10::SmallVector<c10::StorageImpl*, 3> storagesOf(
+    c10::ArrayRef<c10::IValue> values) {
+  c10::SmallVector<c10::StorageImpl*, 3> storages;
+  for (const c10::IValue& value : values) {
+    forEachTensor(value, [&](const at::Tensor& tensor) {
+      storages.append(storagesOf(tensor));
+    });
+  }
+  return storages;
+}
+
 bool isFresh(const c10::Storage& storage) {
   c10::StorageImpl* impl = storage.unsafeGetStorageImpl();
   return storage.nbytes() > 0 && storage.resizable() &&

@@ -6,6 +6,18 @@
 namespace torch::dtr {
 namespace {
 
+// Nothing tells us when an unwatched storage dies, so we look now and then.
+constexpr size_t kSweptPerCall = 16;
+
+bool addOnce(std::vector<c10::StorageImpl*>& list, c10::StorageImpl* storage) {
+  const bool is_new =
+      std::find(list.begin(), list.end(), storage) == list.end();
+  if (is_new) {
+    list.push_back(storage);
+  }
+  return is_new;
+}
+
 std::string quotedName(uint64_t number) {
   return "\"x" + std::to_string(number) + '"';
 }
@@ -40,24 +52,38 @@ void Log::call(
     double seconds,
     c10::ArrayRef<Argument> arguments,
     c10::ArrayRef<c10::StorageImpl*> results) {
-  if (entries_.size() >= sweep_at_) {
+  if (++calls_since_sweep_ * kSweptPerCall >= entries_.size()) {
     sweep();
   }
   std::vector<c10::StorageImpl*> made;
   std::vector<std::string> inputs;
   std::vector<std::string> mutated;
+  std::vector<std::string> outgrown;
+  std::vector<c10::StorageImpl*> written;
   for (const Argument& argument : arguments) {
+    c10::StorageImpl* storage = argument.storage;
+    const auto entry = entries_.find(storage);
     // A factory is an unseen `empty`, and then a fill.
-    if (!argument.read && entries_.count(argument.storage) == 0) {
-      made.push_back(argument.storage);
+    if (!argument.read && entry == entries_.end()) {
+      addOnce(made, storage);
       continue;
     }
-    if (argument.written) {
-      mutated.push_back(std::to_string(inputs.size()));
+    if (argument.written && addOnce(written, storage)) {
+      if (entry != entries_.end() && entry->second.bytes != storage->nbytes()) {
+        // A name has one size for life.
+        made.push_back(storage);
+        outgrown.push_back(nameOf(storage));
+      } else {
+        mutated.push_back(std::to_string(inputs.size()));
+      }
     }
-    inputs.push_back(nameOf(argument.storage));
+    inputs.push_back(nameOf(storage));
   }
-  made.insert(made.end(), results.begin(), results.end());
+  for (c10::StorageImpl* storage : results) {
+    if (entries_.count(storage) == 0) {
+      addOnce(made, storage);
+    }
+  }
 
   const std::string op = '"' + name + '"';
   const std::string args = listField("ARGS", inputs);
@@ -83,6 +109,9 @@ void Log::call(
         op,
         args + listField("MUTATE", mutated) + decimalField("TIME", time));
   }
+  for (const std::string& old_name : outgrown) {
+    emit("RELEASE", old_name, "");
+  }
 }
 
 void Log::release(c10::StorageImpl* storage) {
@@ -103,15 +132,16 @@ void Log::sweep(bool all) {
   for (const auto& [number, storage] : gone) {
     release(storage);
   }
-  sweep_at_ = 2 * entries_.size() + 16;
+  calls_since_sweep_ = 0;
 }
 
 std::string Log::assignName(c10::StorageImpl* storage) {
   using Weak = c10::weak_intrusive_ptr<c10::StorageImpl>;
-  const auto it =
-      entries_.emplace(storage, Entry{Weak::reclaim_copy(storage), 0}).first;
-  it->second.number = next_number_++;
-  return quotedName(it->second.number);
+  entries_.erase(storage);
+  entries_.emplace(
+      storage,
+      Entry{Weak::reclaim_copy(storage), next_number_, storage->nbytes()});
+  return quotedName(next_number_++);
 }
 
 std::string Log::nameOf(c10::StorageImpl* storage) {

@@ -22,7 +22,6 @@ class Log {
 
   // Names a storage that no logged call has made, unless it has a name.
   void constant(c10::StorageImpl* storage);
-  // `results` are new storages.
   void call(
       const std::string& name,
       double seconds,
@@ -39,6 +38,7 @@ class Log {
     // Keeps the address from naming another storage.
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     uint64_t number;
+    size_t bytes;
   };
 
   // These return and take names in their quotes.
@@ -49,7 +49,7 @@ class Log {
 
   ska::flat_hash_map<c10::StorageImpl*, Entry> entries_;
   uint64_t next_number_ = 0;
-  size_t sweep_at_ = 0;
+  size_t calls_since_sweep_ = 0;
 };
 
 // Null unless logging is on.

@@ -1,7 +1,5 @@
 #include <torch/csrc/dtr/output/Trace.h>
 
-#include <ATen/SequenceNumber.h>
-#include <torch/csrc/dtr/Phase.h>
 #include <torch/csrc/dtr/Runtime.h>
 
 namespace torch::dtr {
@@ -29,13 +27,15 @@ std::string duration(double seconds) {
 } // namespace
 
 Site Trace::attribute(Site caller) {
-  if (const std::optional<uint64_t> node = runningAutogradNode()) {
+  if (const std::optional<NodeId> node = runningAutogradNode()) {
     const auto it = forward_sites_.lower_bound(*node);
-    return it != forward_sites_.end() ? it->second : std::nullopt;
+    return it != forward_sites_.end() && it->first.first == node->first
+        ? it->second
+        : std::nullopt;
   }
   // Autograd makes its node before it calls us, so the first call wins.
-  if (const uint64_t next = at::sequence_number::peek(); next > 0) {
-    forward_sites_.emplace(next - 1, caller);
+  if (const std::optional<NodeId> node = lastMadeAutogradNode()) {
+    forward_sites_.emplace(*node, caller);
   }
   if (forward_sites_.size() > kMaxForwardSites) {
     forward_sites_.erase(forward_sites_.begin());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <torch/csrc/dtr/Buffer.h>
+#include <torch/csrc/dtr/Phase.h>
 #include <torch/csrc/dtr/core/Stopwatch.h>
 #include <torch/csrc/dtr/output/LineWriter.h>
 
@@ -59,8 +60,8 @@ class Trace {
 
   const Stopwatch clock_;
   std::map<Pool, Gauge> gauges_;
-  // By the sequence number of the last autograd node made before the call.
-  std::map<uint64_t, Site> forward_sites_;
+  // By the last autograd node made before the call.
+  std::map<NodeId, Site> forward_sites_;
 };
 
 // Null unless recording. Only a test for null is allowed without the lock.

@@ -1,6 +1,6 @@
 #include <torch/csrc/dtr/python/Bindings.h>
 
-#include <torch/csrc/dtr/Phase.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/output/Log.h>
 #include <torch/csrc/dtr/output/Trace.h>
@@ -15,6 +15,7 @@ using namespace py::literals;
 Log* open_log = nullptr;
 // Guarded by the GIL.
 py::handle find_site;
+py::handle set_eval_frame;
 
 py::dict settings() {
   const Switches& switches = runtime().budgets.switches();
@@ -22,7 +23,8 @@ py::dict settings() {
       "sampling"_a = switches.sampling,
       "ignore_small_tensors"_a = switches.ignore_small_tensors,
       "profile"_a = switches.profile,
-      "log"_a = active_log != nullptr);
+      "log"_a = active_log != nullptr,
+      "record"_a = active_trace != nullptr);
 }
 
 template <bool Switches::* member>
@@ -77,17 +79,23 @@ void writeToLog(const std::string& line, bool restart) {
 }
 
 Site siteOfCaller() {
-  if (!isPythonThread() || runningAutogradNode()) {
+  if (!isPythonThread() || runningAutogradNode() || Lock::heldByThisThread()) {
     return std::nullopt;
   }
   const py::gil_scoped_acquire gil;
   // Another thread may end the recording meanwhile.
   const auto find = py::reinterpret_borrow<py::object>(find_site);
-  return find ? find().cast<Site>() : std::nullopt;
+  if (!find) {
+    return std::nullopt;
+  }
+  // Inside a compiled function, Dynamo would compile `find` too.
+  const py::object hook = set_eval_frame(py::none());
+  const auto restore = c10::make_scope_exit([&] { set_eval_frame(hook); });
+  return find().cast<Site>();
 }
 
 void openTrace(int file, const std::string& path, py::function find) {
-  TORCH_INTERNAL_ASSERT(active_trace == nullptr);
+  TORCH_CHECK(active_trace == nullptr, "torch.dtr is recording already");
   find_site = find.release();
   active_trace = new Trace(file, path);
 }
@@ -115,6 +123,12 @@ void abandonOutputs() {
 
 void bindInstruments(py::module_& module) {
   Trace::site_of_caller = &siteOfCaller;
+  set_eval_frame = py::object(
+                       py::module_::import("torch._C")
+                           .attr("_dynamo")
+                           .attr("eval_frame")
+                           .attr("set_eval_frame"))
+                       .release();
   module.def("settings", locked(&settings));
   module.def("set_sampling", locked(&setSwitch<&Switches::sampling>));
   module.def(

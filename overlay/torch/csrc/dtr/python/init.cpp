@@ -5,6 +5,7 @@
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
 #include <torch/csrc/dtr/output/Log.h>
+#include <torch/csrc/dtr/output/Trace.h>
 #include <torch/csrc/dtr/python/Bindings.h>
 #include <torch/csrc/dtr/python/RawAccess.h>
 
@@ -104,8 +105,13 @@ at::Tensor managedCopy(const at::Tensor& tensor) {
   const FlagGuard counted(thread_state.allocating_managed);
   at::Tensor copy = ordinaryCopy(tensor);
   runtime().storages.adopt(copy.storage());
+  c10::StorageImpl* storage = copy.storage().unsafeGetStorageImpl();
   if (active_log != nullptr) {
-    active_log->constant(copy.storage().unsafeGetStorageImpl());
+    active_log->constant(storage);
+  }
+  const Buffer* buffer = runtime().storages.find(storage);
+  if (Trace* trace = active_trace; trace != nullptr && buffer != nullptr) {
+    trace->tensor(*buffer, "checkpoint", std::nullopt);
   }
   return copy;
 }
@@ -139,6 +145,9 @@ void pin(const at::Tensor& tensor) {
 void pinAll() {
   const FlagGuard unlimited(runtime().budgets.suspended);
   runtime().dropHistory();
+  for (Buffer* buffer : runtime().storages.buffers()) {
+    buffer->traits.pinned = true;
+  }
 }
 
 void handOut(const std::vector<at::Tensor>& tensors) {
