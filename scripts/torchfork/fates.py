@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from torchfork import layout
 from torchfork.commits import Chain, Change, DoesNotApply
-from torchfork.merge import Home, Homes, Merge, likely_homes
+from torchfork.merge import Home, Homes, Merge, in_turn, likely_homes
 from torchfork.pins import Pin
 from torchfork.project import Project
 from torchfork.repository import Repository
@@ -68,7 +68,8 @@ def try_patches(
     is_whole: bool,
 ) -> list[PatchFate]:
     with Chain.starting_at(repo, commit) as chain:
-        return [place(project, repo, chain, p, homes, is_whole=is_whole) for p in patches]
+        turns = in_turn(project, repo, chain, patches)
+        return [place(project, repo, chain, patch, homes, is_whole=is_whole) for patch in turns]
 
 
 def place(
@@ -113,4 +114,5 @@ def _locate(repo: Repository, pin: Pin) -> str | None:
     """Find a pin in upstream's history, or in one that was made of wheels."""
     if repo.succeeds("cat-file", "-e", pin.commit):
         return pin.commit
-    return repo.text("log", "--all", "--no-walk", "-1", "--format=%H", f"--grep={pin.commit}")
+    trailer = f"--grep=^Upstream-commit: {pin.commit}$"
+    return repo.text("log", "--tags", "--no-walk", "--format=%H", trailer).partition("\n")[0]

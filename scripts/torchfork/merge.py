@@ -14,6 +14,7 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from packaging.version import Version
@@ -111,6 +112,18 @@ class Merge:
             return index.commit_index(change.message, parent=self.onto, author=change.author)
 
 
+def in_turn(
+    project: Project, repo: Repository, chain: Chain, patches: Iterable[Patch]
+) -> Iterator[Patch]:
+    """Yield `patches`, and commit our overlay before those of a stack on top, which may edit it."""
+    for is_on_top, layer in groupby(patches, key=lambda patch: patch.is_on_top):
+        if is_on_top:
+            with repo.scratch_index() as index:
+                index.with_env({"GIT_WORK_TREE": str(project.root / "overlay")}).run("add", "--all")
+                chain.add_tree(index.text("write-tree"), "Add the overlay")
+        yield from layer
+
+
 def unmerged(repo: Repository) -> list[str]:
     return sorted({row.split("\t", 1)[1] for row in repo.fields("ls-files", "-z", "--unmerged")})
 
@@ -120,9 +133,10 @@ def _ancestors(
 ) -> Iterator[tuple[Pin | None, Repository, str]]:
     """Yield commits that the patch may apply on. See Note [Where a patch comes from]."""
     for home in homes(patch):
-        patches = project.series.patches_for(home.pin)
         with Chain.starting_at(home.repo, home.commit) as chain:
-            for earlier in patches[: patches.index(patch)]:
+            for earlier in in_turn(project, home.repo, chain, project.series.patches_for(home.pin)):
+                if earlier == patch:
+                    break
                 below = Change.from_patch(home.repo, earlier)
                 missing = below.needs - chain.files()
                 with suppress(DoesNotApply):

@@ -161,14 +161,18 @@ def _add_overlay(layer: Layer, repo: Repository, chain: Chain) -> list[str]:
     return [overlay] if paths else []
 
 
-def stop_at(conflict: PatchConflict, target: Target, tree: Tree) -> ConflictError:
+def stop_at(
+    conflict: PatchConflict, target: Target, tree: Tree, *, is_onto: bool = False
+) -> ConflictError:
     """Return the error that says how to redo the patch, with the tree made ready for that."""
     patch = conflict.patch
     cause = f"{patch.name} does not apply to {target.pin.name}: conflict in {conflict.paths}."
+    options = ["--onto" if word == "--pin" else word for word in target.options]
+    onto = target.project.command("rebase", options=options)
     if conflict.merge:
-        options = ["--onto" if word == "--pin" else word for word in target.options]
-        onto = target.project.command("rebase", options=options)
         return ConflictError(f"{cause}\nTo resolve it in the tree, run\n  {onto}")
+    if not is_onto:
+        cause += f"\nIf another pin takes the patch as it is, `{onto}` merges it from there."
     again = target.project.command("rebase", options=target.options)
     if tree.has_edits():
         return ConflictError(

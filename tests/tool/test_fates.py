@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from fakes import NUMBERS, git, write
 from packaging.version import Version
@@ -21,13 +23,13 @@ def fates(fork, tmp_path):
     pins = fork.root / "patches/pins.yaml"
     pins.write_text(pins.read_text().replace("1" * 40, git(folder, "rev-parse", "HEAD").strip()))
 
-    def try_on(changes, is_whole=True):
+    def try_on(changes, is_whole=True, stack=None):
         write(folder, {path: text for path, text in changes.items() if text})
         for path in (path for path, text in changes.items() if text is None):
             (folder / path).unlink()
         git(folder, "add", "--all")
         git(folder, "commit", "--allow-empty", "-m", "New")
-        repo, project = Repository(folder), Project.load(fork.root)
+        repo, project = Repository(folder), Project.find(stack)
         found = try_stack(project, repo, repo.resolve("HEAD"), Version("3"), is_whole=is_whole)
         assert git(folder, "status", "--porcelain") == ""
         return [(each.fate.value, *sorted(each.trouble)) for each in found]
@@ -62,6 +64,13 @@ def test_the_stack_goes_on_after_a_conflict(fork, fates):
         ("merged",),
         ("unchecked", "c10/Core.cpp"),
     ]
+
+
+def test_a_stack_on_top_may_patch_our_overlay(fork, fates, tmp_path):
+    lab, header = tmp_path / "lab", "torch/csrc/dtr/Answer.h"
+    write(lab, {"patches/series.yaml": "format: 1\nrevision: 1\npatches:\n"})
+    replace(fork, root=lab).add_patch("lab.patch", {header: "#define ANSWER 2\n"}, {header: "\n"})
+    assert fates({}, stack=lab) == [("clean",), ("clean",)]
 
 
 def test_a_patch_without_a_home_merges_from_the_blobs_that_it_names(fork, fates):

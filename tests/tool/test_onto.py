@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -102,12 +103,12 @@ def test_a_release_that_is_no_pin_merges_and_builds_in_an_empty_work_folder(move
 
 def test_a_resolution_serves_a_fresh_clone_and_leaves_the_old_pin_alone(fork, stopped):
     series = stopped.root / "patches/series.yaml"
-    series.write_text(f"# A comment\n{series.read_text()}")
+    series.write_text(f"\ufeff# A comment\n{series.read_text()}", "utf-8", newline="\r\n")
     fork.run("rebase")
     old = git(fork.tree, "rev-parse", "HEAD")
     assert "clean      first-3.0.0.patch" in stopped.resolve({INIT: RESOLVED})
     assert stopped.ranges() == {"first.patch": "<3.0.0", "first-3.0.0.patch": ">=3.0.0"}
-    assert series.read_text().startswith("# A comment\n")
+    assert series.read_bytes().startswith("\ufeff# A comment\r\n".encode())
     assert git(stopped.tree(), "status", "--porcelain", "--branch") == "## fork\n"
 
     shutil.rmtree(stopped.root / ".work/pins")
@@ -211,6 +212,35 @@ def test_a_patch_that_was_edited_meanwhile_starts_again(fork, stopped):
     assert "out of date" in stopped.resolve({INIT: RESOLVED}, status=1)
     assert "n3 = 333" in (stopped.tree() / INIT).read_text()
     assert stopped.ranges() == {"first.patch": ""}
+
+
+def test_a_stack_on_top_gets_its_own_resolution(fork, mover, tmp_path):
+    ours, lab = mover.patches(), tmp_path / "lab"
+    write(lab, {"patches/series.yaml": "format: 1\nrevision: 1\npatches:\n"})
+    header = {"torch/csrc/dtr/Answer.h": "#define ANSWER 2\n"}  # of our overlay
+    before, after = {OTHER: "other = 1\n", **header}, dict.fromkeys([OTHER, *header], "lab\n")
+    replace(fork, root=lab).add_patch("lab.patch", before, after)
+    mover.release("3.0.0", {OTHER: "other = 3\n"})
+
+    mover.run("rebase", "--stack", lab, "--onto", "v3.0.0", status=1)
+    (tree,) = mover.root.glob(".work/stacks/*/pins/v3.0.0/tree")
+    assert "<<<<<<<" in (tree / OTHER).read_text()
+    git(tree, "checkout", "--theirs", OTHER)
+    git(tree, "add", OTHER)
+    assert "clean      lab-3.0.0.patch" in mover.run("rebase", "--stack", lab, "--continue")
+    assert {name: (tree / name).read_text() for name in after} == after
+    assert mover.patches() == ours
+
+
+def test_a_file_that_upstream_deleted(fork, mover):
+    shutil.rmtree(mover.root / ".work")
+    mover.release("2.0.0", {"torch/old.py": "old = 1\n"})
+    fork.add_patch("old.patch", {"torch/old.py": "old = 1\n"}, {"torch/old.py": "old = 2\n"})
+    mover.release("3.0.0")
+    assert "DU torch/old.py" in mover.run("rebase", "--onto", "v3.0.0", status=1)
+    git(mover.tree(), "rm", "torch/old.py")
+    assert "unchecked" not in mover.resolve({OTHER: "old = 2\n"})
+    assert (mover.tree() / OTHER).read_text() == "old = 2\n"
 
 
 def test_commits_of_upstreams_git(fork, tmp_path):

@@ -22,7 +22,7 @@ def rebase_onto(target: Target, options: dict[str, str | None]) -> Rebased:
     except PatchConflict as stop:
         patch, merge = stop.patch, stop.merge
         if merge is None:
-            raise stop_at(stop, target, tree) from None
+            raise stop_at(stop, target, tree, is_onto=True) from None
         cause = f"{patch.name} conflicts with {target.pin.name} in {stop.paths}."
 
     if obstacle := variants.obstacle(target, patch):
