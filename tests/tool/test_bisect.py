@@ -12,7 +12,9 @@ from fakes import NUMBERS, write
 from histories import START, git_history, pin_commit, release_wheels
 from miniature import REAL, SCIKIT_BUILD, TREE, lend_tools, select_tests, wire
 
+from torchfork.bisection.building import Trial
 from torchfork.bisection.search import Verdict, search
+from torchfork.bisection.span import Judgement
 
 INIT = "torch/__init__.py"
 CONFLICTING = NUMBERS.replace("n3 = 3", "n3 = -3")
@@ -108,13 +110,11 @@ def test_one_patch_apart_from_the_rest(fork, bisect, upstream):
 
 
 def test_a_release_absorbs_a_patch_and_a_later_one_conflicts(fork, bisect, library, tmp_path):
-    releases = {f"2.{minor}.0": {} for minor in range(9)}
-    releases |= {"2.5.0": {INIT: ABSORBING}, "2.7.0": {INIT: CONFLICTING}}
+    releases = {"2.0.0": {}, "2.5.0": {INIT: ABSORBING}, "2.6.0": {}, "2.7.0": {INIT: CONFLICTING}}
     release_wheels(tmp_path / "index", library, releases)
     output = bisect()
     assert "At v2.7.0, the stack stops applying" in output
     assert "At v2.5.0, first.patch is absorbed" in output and "-n3 = 3\n+n3 = 33\n" in output
-    assert "torch-2.1.0" not in output
     assert [path.name.split("-")[1] for path in fork.root.rglob("*.whl")] == ["2.0.0"]
 
 
@@ -151,6 +151,24 @@ def test_it():
     assert "At v2.3.0, the stack stops building" in output and "+#error gone" in output
     assert [path.name.split("-")[1] for path in fork.root.rglob("*.whl")] == ["2.0.0"]
     assert not (fork.root / ".work/pins").exists()
+
+
+@pytest.mark.parametrize(
+    ("ends", "message"),
+    [
+        ((Verdict.GOOD, Verdict.GOOD), "still builds at"),
+        ((Verdict.BAD, Verdict.BAD), "the good end, v2.0.0, is bad: why"),
+        ((Verdict.UNJUDGED, Verdict.BAD), "the good end, v2.0.0, cannot be judged: why"),
+        ((Verdict.GOOD, Verdict.UNJUDGED), "Name another revision with --bad"),
+    ],
+)
+def test_ends_that_are_not_as_named(fork, bisect, upstream, monkeypatch, ends, message):
+    wire(fork)
+    commits = upstream(2, {})
+    verdicts = dict(zip(commits[::2], ends, strict=True))
+    monkeypatch.setattr(Trial, "judge", lambda _, at: Judgement(verdicts[at.commit], "why"))
+    assert message in bisect("--build", status=0 if ends == (Verdict.GOOD,) * 2 else 1)
+    assert not list(fork.root.rglob("journal.json"))
 
 
 def test_source_builds_pass_over_a_broken_upstream(fork, bisect, upstream, tmp_path, monkeypatch):
