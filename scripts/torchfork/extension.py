@@ -106,8 +106,12 @@ def build_extension(
     (target.build_folder / "build.ninja").write_text(plan, encoding="utf-8")
     process.run(
         [Path(ninja.BIN_DIR, "ninja"), "-C", target.build_folder, f"-j{job_count()}"],
-        # On a miss, take the headers from -MD rather than from an extra run of the preprocessor.
-        env={"CCACHE_DEPEND": "1", "NINJA_STATUS": "[%f/%t, %es] "},
+        env={
+            # On a miss, take the headers from -MD rather than from another run of the preprocessor.
+            "CCACHE_DEPEND": "1",
+            "NINJA_STATUS": "[%f/%t, %es] ",
+            "PWD": "/proc/self/cwd",  # what debug information then calls the build folder
+        },
         remedy=remedy,
     )
     paths = [torch / f"lib/lib{library}.so" for library in libraries]

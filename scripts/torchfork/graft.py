@@ -1,7 +1,6 @@
 """`build`: upstream's official wheel, with the stack grafted onto it."""
 
 import logging
-import platform
 import re
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from torchfork.base import UnpackedBase
 from torchfork.errors import GraftError
 from torchfork.extension import build_extension
 from torchfork.layout import Role
+from torchfork.manylinux import platform_tag
 from torchfork.rebase import Rebased
 from torchfork.target import Target
 from torchfork.toolchain import Toolchain
@@ -34,7 +34,7 @@ def graft(target: Target, rebased: Rebased, toolchain: Toolchain) -> Path:
     extension = build_extension(target, toolchain, unpacked, sources, generated)
 
     version = manifest.fork_version(target, manifest.stack_hash(rebased, toolchain))
-    tag = _tag(target)
+    tag = _tag(target, unpacked, extension.path)
     dist_info = f"torch-{version}.dist-info"
     changes = {
         layout.wheel_path(path): (
@@ -82,14 +82,10 @@ def _refuse_what_needs_source(target: Target, rebased: Rebased, roles: dict[str,
         )
 
 
-def _tag(target: Target) -> Tag:
-    """The wheel needs the glibc that it was linked against here, and the one its base needs."""
-    needed = [Version(platform.libc_ver()[1])]
-    for tag in target.base.tags:
-        if match := re.match(r"manylinux_(\d+)_(\d+)_", tag.platform):
-            needed.append(Version(f"{match[1]}.{match[2]}"))
-    glibc, python = max(needed), target.python
-    return Tag(python.tag, python.abi, f"manylinux_{glibc.major}_{glibc.minor}_{python.machine}")
+def _tag(target: Target, base: UnpackedBase, module: Path) -> Tag:
+    python, bundled = target.python, base.folder / "torch/lib"
+    platform = platform_tag(module, target.base.tags, bundled, python.machine)
+    return Tag(python.tag, python.abi, platform)
 
 
 def _renamed(base: UnpackedBase, dist_info: str, version: Version, tag: Tag) -> dict[str, bytes]:

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from tqdm import tqdm
 
@@ -101,7 +101,8 @@ def derive(
 ) -> bool:
     """Write the wheel `base` to `path` with `changes`, where None removes a file.
 
-    Unchanged members are copied still compressed. The same arguments give the same bytes.
+    Unchanged members are copied still compressed. The few new ones are stored, since builds of
+    zlib differ in their output. So the same arguments give the same bytes.
     Returns False, having written nothing, if `path` is that wheel already.
     """
     added = {name: data for name, data in sorted(changes.items()) if data is not None}
@@ -126,8 +127,8 @@ def derive(
         for info in with_progress(kept, "Writing the wheel"):
             _copy_compressed(raw, info, archive, kept[info])
         for name, data in added.items():
-            archive.writestr(new_member(name, executable=name.endswith(".so")), data)
-        archive.writestr(new_member(record_name), format_record(record))
+            archive.writestr(new_member(name, executable=name.endswith(".so")), data, ZIP_STORED)
+        archive.writestr(new_member(record_name), format_record(record), ZIP_STORED)
     return True
 
 
