@@ -3,7 +3,9 @@
 import shutil
 
 import pytest
+import torch
 from playwright.sync_api import expect, sync_playwright
+from support import assert_matches_stock
 from torch.dtr._view import view
 from traces import HEADER, MIB, SMALL, encode, event, long_trace, site, tensor
 
@@ -197,3 +199,24 @@ def test_each_device_has_its_own_figures(show):
     page.select_option("#device", "cpu")
     assert texts(page, "#summary > div")[0] == "Peak memory 1 KiB no budget"
     assert texts(page, "#lines tr") == ["No source line 1 1 KiB 1 KiB – – – –"]
+
+
+def test_a_recorded_step_agrees_with_its_statistics(show, tmp_path):
+    def step():
+        y = x = torch.randn(2**16, requires_grad=True)
+        for _ in range(20):
+            y = (y.sin() + 1).relu_()
+        return torch.autograd.grad(y.sum(), x)
+
+    with torch.dtr.record(tmp_path / "step"):
+        assert_matches_stock(step, torch.dtr.budget(3 * MIB))
+    stats, page = torch.dtr.stats(), show((tmp_path / "step").read_bytes())
+    assert texts(page, "#summary .figure")[1:3] == [
+        f"{stats.evictions:,}",
+        f"{stats.rematerializations:,}",
+    ]
+    assert max(used for _, used in drawn(page, "Memory")) == stats.peak_bytes / MIB
+    assert texts(page, "#lines code")[0] == "y = (y.sin() + 1).relu_()"
+    page.locator("#lines tr").first.click()
+    held = [size for _, size in drawn(page, "Held by the chosen line")]
+    assert min(held) == 0 and 2 <= max(held) <= 3

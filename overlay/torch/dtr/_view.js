@@ -59,14 +59,17 @@ const tensors = trace.tensors.map(([op, size, site, backward, kept]) => ({
 }));
 
 // Each event gets the budget in force, and the bytes that it brings in or takes out for each line.
+// A freed tensor that a replay needs on its way is held by no line, and leaves with no event.
 function readEvents(rows) {
   const resident = new Set();
+  const freed = new Set();
   let budget = null;
   return rows.map(([kind, time, used, places, amount, op]) => {
     if (kind === "budget") budget = amount;
     const own = places.map((place) => tensors[place]);
     const arrives = kind === "tensor" || kind === "replay";
-    const moved = own.filter((tensor) => resident.has(tensor) !== arrives);
+    const moved = own.filter((tensor) => !freed.has(tensor) && resident.has(tensor) !== arrives);
+    if (kind === "free") freed.add(own[0]);
     moved.forEach((tensor) => (arrives ? resident.add(tensor) : resident.delete(tensor)));
     return {
       kind,
