@@ -21,7 +21,8 @@ def torchfork(session: nox.Session, *groups: str) -> None:
     """Run the subcommand that has the session's name."""
     if session.venv_backend != "none":
         extras = nox.project.dependency_groups(PYPROJECT, *groups)
-        session.install(*PYPROJECT["project"]["dependencies"], *extras)
+        no_token = {"GITHUB_TOKEN": None, "GH_TOKEN": None}
+        session.install(*PYPROJECT["project"]["dependencies"], *extras, env=no_token)
     # The arguments may be meant for another session of this run.
     words = sys.argv[1 : len(sys.argv) - len(session.posargs)]
     arguments = [*(f"--beside={word}" for word in words if word.isalpha()), *session.posargs]

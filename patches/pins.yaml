@@ -1,4 +1,4 @@
-# The upstream commits that the fork is built on. The format is in docs/build.md.
+# The upstream commits that the fork is built on. The format is in docs/maintain.md.
 format: 1
 default: v2.14.1
 git: https://github.com/pytorch/pytorch.git

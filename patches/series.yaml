@@ -1,5 +1,5 @@
 # Every edit to a file that upstream owns, in the order of application.
-# The format is in docs/build.md.
+# The format is in docs/maintain.md.
 format: 1
 revision: 1
 patches:

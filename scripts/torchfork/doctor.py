@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.version import Version
-
 from torchfork import base, process, toolchain
 from torchfork.errors import CommandError, ForkError, MachineError
 from torchfork.source import preflight
@@ -70,7 +68,7 @@ def _folders(target: Target) -> str:
 
 def _standard(target: Target) -> str:
     compiler = toolchain.compiler_command()
-    standard = "c++20" if target.pin.release >= Version("2.13.dev0") else "c++17"
+    standard = target.pin.cxx_standard
     probe = [f"-std={standard}", "-fsyntax-only", "-include", "optional", "-xc++", os.devnull]
     try:
         process.capture([*compiler, *probe])
@@ -82,9 +80,9 @@ def _standard(target: Target) -> str:
 
 
 def _binutils() -> str:
-    if missing := [tool for tool in ("nm", "c++filt") if not shutil.which(tool)]:
+    if missing := [tool for tool in ("nm", "c++filt", "objdump") if not shutil.which(tool)]:
         raise MachineError(f"no {' and no '.join(missing)}. {install_hint('binutils')}")
-    return "nm, c++filt"
+    return "nm, c++filt, objdump"
 
 
 def _disk(target: Target) -> str:

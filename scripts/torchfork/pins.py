@@ -36,6 +36,11 @@ class Pin:
     debian: DebianPackage | None
     build_requirements: tuple[str, ...]  # for a source build, beside upstream's own
 
+    @property
+    def cxx_standard(self) -> str:
+        """What a compiler must support to build it."""
+        return "c++20" if self.release >= Version("2.13.dev0") else "c++17"
+
 
 @dataclass(frozen=True)
 class Pins:

@@ -11,6 +11,7 @@ import pytest
 import torch
 from support import assert_replayed
 from torch.dtr._limits import format_bytes, parse_limit
+from torch.dtr._trace import read_trace
 
 MIB = 1 << 20
 
@@ -64,6 +65,15 @@ def test_the_report_of_a_real_block():
     assert "of a budget of 10.0 MiB" in str(stats)
     assert f"sin ({stats.replayed['aten::sin']})" in str(stats)
     assert f"linalg_lstsq: {stats.kept['aten::linalg_lstsq']}" in str(stats)
+
+
+def test_a_dropout_mask_is_not_reported_as_kept(tmp_path):
+    x = torch.randn(1024)
+    with torch.dtr.record(tmp_path / "trace"), torch.dtr.check():
+        torch.nn.functional.dropout(x)
+    assert_replayed("aten::bernoulli_")
+    assert "Not evictable" not in str(torch.dtr.stats())
+    assert {tensor.kept for tensor in read_trace(tmp_path / "trace").tensors} == {None}
 
 
 @pytest.mark.parametrize("size", [1, 1023, 1024, 10239, 123_456, MIB - 1, 5 << 30, 3 << 50])

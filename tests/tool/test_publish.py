@@ -25,7 +25,7 @@ from uv import find_uv_bin
 
 from torchfork.cli import main
 
-MANUAL = Path(__file__).parents[2] / "docs/publish.md"
+MANUAL = Path(__file__).parents[2] / "docs/build.md"
 OURS = "2.0.0+cu130.dtr.1.h5555555555"
 # The last three sort above ours.
 STOCK = ["2.0.0", "2.0.0+cpu", "2.0.0+cu130", "2.0.0+cu132", "2.0.0+xpu", "3.0.0"]

@@ -4,13 +4,11 @@ Their syntax is for ci/lint-workflows.
 """
 
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 import yaml
-
-from torchfork import cli
+from commandline import assert_is_taken
 
 ROOT = Path(__file__).parents[2]
 NAMES = ["matrix.yml", "pull-request.yml", "source-build.yml", "track.yml"]
@@ -30,20 +28,13 @@ def test_none_escapes_these_tests():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_only_calls_nox_with_sessions_and_options_that_exist(name):
-    declared = r'@nox\.session(?:\(name="(\w+)"\))?\ndef (\w+)'
-    known = {a or b for a, b in re.findall(declared, (ROOT / "noxfile.py").read_text())}
     commands = [
         step["run"] for step in steps(name) if step.get("run") not in (None, "pip install nox")
     ]
     assert commands
     for command in commands:
         assert not re.search(r"[\n;&|<>`]|\$[({]", command), "one command, and no expression in it"
-        before, _, after = command.partition(" -- ")
-        program, flag, *sessions = before.split()
-        assert (program, flag) == ("nox", "-s") and sessions and set(sessions) <= known
-        beside = [f"--beside={session}" for session in sessions]
-        for session in sessions:
-            assert cli._parse([session, *beside, *shlex.split(after)]).rest == []
+        assert command.startswith("nox ") and assert_is_taken(command) == []
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -52,7 +52,8 @@ class Stats:
             lines.append(("Most replayed", _name_some(f"{op} ({n:,})" for op, n in ranked)))
         by_reason = collections.defaultdict(list)
         for operator, reason in sorted(self.kept.items()):
-            by_reason[reason].append(operator)
+            if not is_blank(operator):
+                by_reason[reason].append(operator)
         for index, (reason, operators) in enumerate(by_reason.items()):
             lines.append(("" if index else "Not evictable", f"{_name_some(operators)}: {reason}"))
         return "\n".join(f"{title:<15}{text}" for title, text in lines)
@@ -82,6 +83,11 @@ def _name_some(operators: Iterable[str]) -> str:
     names = [name.removeprefix("aten::") for name in operators]
     rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + rest
+
+
+def is_blank(operator: str) -> bool:
+    """Whether its result has no contents yet, so that what fills it decides if it is kept."""
+    return operator.startswith(("aten::empty", "aten::new_empty"))
 
 
 def stats() -> Stats:

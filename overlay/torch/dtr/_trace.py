@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch.dtr._inspect import is_blank
+
 FORMAT = 1
 
 _KIND = "torch.dtr trace"
@@ -144,7 +146,7 @@ class _Reader:
             bytes=_get(record, "bytes", int),
             site=self._sites.get(_get(record, "site", int, _NULL)),
             backward=bool(_get(record, "backward", bool, _NULL)),
-            kept=_get(record, "kept", str, _NULL),
+            kept=None if is_blank(record["op"]) else _get(record, "kept", str, _NULL),
         )
         self._name(id_, tensor)
         return id_

@@ -17,7 +17,6 @@ from torchfork.source.target import SourceTarget
 
 _OLDEST_CCACHE = Version("4.7")  # for remote storage under that name
 _OLDEST_CCACHE_FOR_NVCC = Version("4.8.3")  # earlier ones mishandle -Xcompiler
-_FIRST_WITH_CXX20 = Version("2.13.dev0")
 
 
 def check(target: SourceTarget) -> None:
@@ -40,7 +39,7 @@ def _compilers(target: SourceTarget) -> Iterator[str]:
     if not shutil.which(c[0]):
         yield f"no C compiler: '{c[0]}' not found"
     cxx = compiler(target)
-    standard = "c++20" if target.pin.release >= _FIRST_WITH_CXX20 else "c++17"
+    standard = target.pin.cxx_standard
     if not shutil.which(cxx[0]):
         yield f"no C++ compiler: '{cxx[0]}' not found"
     elif error := _try([*cxx, f"-std={standard}"], "probe.cpp", "#include <optional>\n"):

@@ -1,0 +1,55 @@
+"""The manual's examples run, and each of them evicts and replays."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PROOF = "\nassert torch.dtr.stats().evictions and torch.dtr.stats().rematerializations\n"
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / page).read_text())
+
+
+def python(folder, *arguments):
+    subprocess.run([sys.executable, *arguments], cwd=folder, check=True, timeout=600)
+
+
+def run_examples(page, folder):
+    (folder / "example.py").write_text("".join(blocks(page, "python")) + PROOF)
+    (folder / "train.py").write_text(
+        "import torch\nassert torch.ones(1024).sin().is_checkpoint()\n"
+    )
+    python(folder, "example.py")
+    for command in re.findall(r"(?m)^python (.*)", "".join(blocks(page, "sh"))):
+        python(folder, *shlex.split(command, comments=True))
+
+
+@pytest.fixture
+def folder_with_model(tmp_path):
+    """A folder in which the pretrained model's name is that of a small one on disk."""
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=256, n_embd=64, n_layer=4, n_head=1)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path / "distilbert/distilgpt2")
+    return tmp_path
+
+
+def test_readme(folder_with_model):
+    run_examples("README.md", folder_with_model)
+    assert (folder_with_model / "step.html").exists()
+
+
+def test_fit_a_model(tmp_path):
+    run_examples("docs/fit-a-model.md", tmp_path)
+    assert {"sweep.png", "step.html"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_api_reference(tmp_path):
+    run_examples("docs/api.md", tmp_path)
+    (log,) = tmp_path.glob("*-mlp.log")
+    assert '"BACKWARD"' in log.read_text()
