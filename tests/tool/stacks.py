@@ -33,7 +33,8 @@ def subjects(tree):
 def commit(tree, message, contents):
     write(tree, contents)
     git(tree, "add", "--all")
-    git(tree, "commit", "-m", message)
+    # With the author, second and file of a patch, it would pass for that patch, reworded.
+    git(tree, "commit", "-m", message, "--date=2020-02-02T02:02:02Z")
 
 
 def restack(tree, start, *steps):

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from fakes import git, write, write_wheel
+from fakes import git, torch_wheel, write, write_wheel
 from stacks import OTHER, commit, listed, state
 
 CHECKOUT = Path(__file__).parents[2]
@@ -34,6 +34,7 @@ def source(fork):
     contents = {
         "ci/test-requirements.txt": "pytest\n",
         "tests/dtr/test_answer.py": "import torch.dtr\nprint('answer', torch.dtr.answer)\n",
+        "ci/upstream/selections.yaml": (CHECKOUT / "ci/upstream/selections.yaml").read_text(),
         "tests/tool/test_tool.py": "",
         "overlay/torch/dtr/crlf.txt": "exact\r\n",
         "overlay/torch/dtr/__pycache__/litter.pyc": "",
@@ -51,7 +52,7 @@ def install(requirement, site):
     return site
 
 
-def test_the_main_job_in_an_empty_folder(fork, source, tmp_path):
+def test_the_main_job_in_an_empty_folder(fork, source, library, tmp_path):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=source)
     site = install(next(tmp_path.glob("torchfork-*.whl")), tmp_path / "site")
     from_git = install(f"git+{source.as_uri()}", tmp_path / "from-git")
@@ -64,8 +65,8 @@ def test_the_main_job_in_an_empty_folder(fork, source, tmp_path):
     here.mkdir()
     write_wheel(tmp_path / "index", "pytest", "1.0", "py3-none-any", {"pytest.py": PYTEST})
 
-    def torchfork(*arguments, cwd=here, status=0):
-        command = [site / "bin/torchfork", *arguments, "--base", fork.base]
+    def torchfork(*arguments, cwd=here, status=0, base=("--base", fork.base)):
+        command = [site / "bin/torchfork", *arguments, *base]
         return run(*command, cwd=cwd, status=status, PYTHONPATH=site, PYTHONDONTWRITEBYTECODE=1)
 
     assert "answer 42" in torchfork("test", "--only", "dtr")
@@ -80,6 +81,13 @@ def test_the_main_job_in_an_empty_folder(fork, source, tmp_path):
     assert listed(here) == ["mine.patch"]
     output = torchfork("rebase")
     assert "first.patch" in output and "mine.patch" in output and "in the tree only" not in output
+
+    # bump writes its pin before it tests, and the miniature has no upstream tests to pass.
+    newer = torch_wheel(tmp_path / "newer", library, "4.0.0+cpu", "4" * 40)
+    torchfork("bump", "4.0.0", status=1, base=["--base", newer])
+    assert "4" * 40 in (here / "patches/pins.yaml").read_text()
+    output = torchfork("status", base=[])
+    assert all(name in output for name in ("v2.0.0", "v4.0.0", "first.patch", "mine.patch"))
 
     assert "folder of your own" in torchfork("export", cwd=site / "torchfork/bundled", status=1)
     assert state(site, ["torchfork"]) == installed
