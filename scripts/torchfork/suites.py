@@ -36,14 +36,16 @@ def lint(project: Project) -> None:
 
 
 def test_tool(project: Project, arguments: Sequence[str]) -> None:
-    command = [sys.executable, *_pytest(project, "tests/tool"), *arguments]
+    workers = _workers(Path(sysconfig.get_path("purelib")))
+    command = [sys.executable, *_pytest(project, "tests/tool"), *workers, *arguments]
     process.run(command, cwd=project.root, env=_environment(project))
 
 
 def test_dtr(project: Project, python: Interpreter, arguments: Sequence[str], **env: str) -> None:
     """Run our DTR suite, and that of the project's other stack if it has `tests/dtr`."""
     has_own = project.stack != project.root and (project.stack / "tests/dtr").is_dir()
-    command = [*_pytest(project, "tests/dtr"), *arguments]
+    command = [*_pytest(project, "tests/dtr"), *_workers(python.site_packages), *arguments]
+    env.setdefault("OMP_WAIT_POLICY", "passive")  # or the workers' threads spin against each other
     if project.series.is_on_top or not has_own:
         _run_in(python, project, command, _runnable_root(project), **env)
         if has_own and arguments:
@@ -80,6 +82,12 @@ def _pytest(project: Project, suite: str) -> list[str]:
     # As `testpaths`, the suite gives way to any file that the user names.
     cache = project.work / "tools/pytest" / suite
     return ["-m", "pytest", "-o", f"testpaths={suite}", "-o", f"cache_dir={cache}"]
+
+
+def _workers(site_packages: Path) -> list[str]:
+    """Return the options that spread tests over cores, if the requirements have pytest-xdist."""
+    spread = ["--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
+    return spread if (site_packages / "xdist").is_dir() else []
 
 
 def _run_in(

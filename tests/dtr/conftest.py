@@ -20,6 +20,22 @@ def pytest_configure(config):
     config.stash[REPORTS] = []
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """No workers on a GPU, since some tests fill it."""
+    return 0 if torch.cuda.is_available() else None
+
+
+def pytest_sessionfinish(session):
+    if hasattr(session.config, "workeroutput"):
+        session.config.workeroutput["reports"] = session.config.stash[REPORTS]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    node.config.stash[REPORTS] += getattr(node, "workeroutput", {}).get("reports", [])
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU, and this machine has none")

@@ -244,7 +244,18 @@ def test_tensors_keep_their_identity_and_their_aliases():
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
-    "wrap", [torch.jit.script, functools.partial(torch.compile, backend="eager")]
+    "wrap",
+    [
+        pytest.param(
+            lambda model: torch.jit.script(model),
+            marks=pytest.mark.xfail(
+                not hasattr(torch.jit, "script"),
+                reason="this release has removed torch.jit.script",
+                raises=AttributeError,
+            ),
+        ),
+        functools.partial(torch.compile, backend="eager"),
+    ],
 )
 def test_state_is_found_in_a_compiled_module(wrap):
     model, inputs = wrap(network(depth=1)), batch()
