@@ -46,7 +46,9 @@ def _address(text: str) -> str:
 
 def _requirements(project: Project, wheel: index.Wheel, url: str) -> str:
     """The version is given whole, since pip takes the highest that any index has."""
-    lines = ["# requirements.txt", f"--extra-index-url {url}"]
+    # pip warns of each package that an index on a disk lacks.
+    source = f"--find-links {url}torch/" if url.startswith("file:") else f"--extra-index-url {url}"
+    lines = ["# requirements.txt", source]
     if url.startswith("http:"):
         lines.append(f"--trusted-host {urlsplit(url).netloc.rpartition('@')[2]}")
     lines.append(f"torch=={wheel.version}")
