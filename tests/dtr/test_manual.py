@@ -34,8 +34,12 @@ def run_examples(page, folder):
 def folder_with_model(tmp_path):
     """A folder in which the pretrained model's name is that of a small one on disk."""
     transformers = pytest.importorskip("transformers")
-    config = transformers.GPT2Config(vocab_size=256, n_embd=64, n_layer=4, n_head=1)
-    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path / "distilbert/distilgpt2")
+    config = transformers.ResNetConfig(
+        embedding_size=2, hidden_sizes=[8], depths=[8], num_labels=1000
+    )
+    transformers.ResNetForImageClassification(config).save_pretrained(
+        tmp_path / "microsoft/resnet-50"
+    )
     return tmp_path
 
 

@@ -53,3 +53,13 @@ def fork(tmp_path, library, monkeypatch, capfd):
     fork = Fork(root, torch_wheel(tmp_path / "base", library), capfd)
     fork.patch_numbers("first.patch", "n3 = 3", "n3 = 33")
     return fork
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Escape the odd file names in what a test has logged, which xdist could not send."""
+    report = yield
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+    return report
