@@ -167,6 +167,7 @@ def test_an_unwatched_input_is_released_soon(log):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_workers_own_log_is_complete_when_it_ends(log):
     def work():
+        torch.set_num_threads(1)  # OpenMP does not survive a fork
         torch.new_log("worker")
         torch.toggle_log(True)
         torch.ones(64).checkpoint().sin()
@@ -232,6 +233,7 @@ def test_a_forked_child_leaves_the_log_alone(log):
     x = torch.randn(64).checkpoint()
     if (child := os.fork()) == 0:
         try:
+            torch.set_num_threads(1)  # OpenMP does not survive a fork
             for _ in range(10000):  # more than the queue holds
                 x.sin()
             torch.toggle_log(False)

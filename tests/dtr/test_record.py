@@ -145,6 +145,7 @@ def test_recording_makes_dynamo_compile_nothing_more(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_records_on_its_own(tmp_path):
     def child():
+        torch.set_num_threads(1)  # OpenMP does not survive a fork
         with torch.dtr.record(tmp_path / "child"), torch.dtr.budget(BUDGET):
             torch.ones(1024).tan()
 

@@ -58,7 +58,9 @@ def test_an_update_equals_a_clean_install(fork, library, tmp_path, monkeypatch):
 def test_the_exit_status_follows_pytest(fork, body, status):
     tests = f"def test_chosen(): {body}\ndef test_other(): assert 0\n"
     write(fork.root, {"tests/tool/test_a.py": tests})
-    assert "1 deselected" in fork.run("test", "--only", "tool", "-k", "chosen", status=status)
+    assert "1 deselected" in fork.run(
+        "test", "--only", "tool", "-n0", "-k", "chosen", status=status
+    )
 
 
 def test_unknown_options_are_refused_unless_meant_for_a_later_session(fork, capfd):

@@ -1,5 +1,6 @@
 """`import`, and `--stack`: stacks other than ours."""
 
+import re
 import shutil
 import sys
 
@@ -87,9 +88,9 @@ def test_a_stack_gets_its_own_pins_when_they_are_to_be_edited(fork, lab):
 def test_a_stack_may_have_tests_of_its_own(fork, lab, capfd):
     write(fork.root, {"tests/dtr/test_ours.py": "def test_it(): pass\n"})
     write(lab, {"tests/dtr/test_lab.py": "def test_it(): pass\n", "tests/test_no.py": "1 / 0\n"})
-    suites.test_dtr(Project.find(lab), Interpreter.probe(sys.executable), [])
+    suites.test_dtr(Project.find(lab), Interpreter.probe(sys.executable), [], PYTEST_ADDOPTS="-v")
     output = capfd.readouterr().out
-    assert "test_ours.py ." in output and "test_lab.py ." in output
+    assert re.findall(r"PASSED \S*/(\w+\.py)::test_it", output) == ["test_ours.py", "test_lab.py"]
 
 
 def test_mistaken_stacks(fork, lab):
