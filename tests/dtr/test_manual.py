@@ -9,7 +9,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PROOF = "\nassert torch.dtr.stats().evictions and torch.dtr.stats().rematerializations\n"
+# Around the examples. No clock decides what is evicted, and some block has to replay.
+BEFORE = """
+import torch
+from torch.dtr import _C
+
+replays, open_budget, close_budget = [], _C.open, _C.close
+_C.open = lambda *args, **kwargs: open_budget(*args, **kwargs | {"deterministic": True})
+_C.close = lambda b: (replays.append(torch.dtr.stats().rematerializations), close_budget(b))
+"""
+AFTER = "assert any(replays) or torch.dtr.stats().rematerializations"
 
 
 def blocks(page, language):
@@ -21,7 +30,7 @@ def python(folder, *arguments):
 
 
 def run_examples(page, folder):
-    (folder / "example.py").write_text("".join(blocks(page, "python")) + PROOF)
+    (folder / "example.py").write_text("".join([BEFORE, *blocks(page, "python"), AFTER]))
     (folder / "train.py").write_text(
         "import torch\nassert torch.ones(1024).sin().is_checkpoint()\n"
     )

@@ -460,3 +460,10 @@ def test_a_step_that_does_not_fit_the_gpu():
     assert result.trials[0].budget == "100%"
     assert result.trials[0].rematerializations > 0
     assert parse_limit(result.smallest()) < result.trials[0].peak_bytes
+
+
+def test_a_budget_at_the_edge_is_not_recommended():
+    fitted = [torch.dtr.Trial(size, size, size, 1.0, 1.0, 0) for size in (1000, 500, 420)]
+    failed = torch.dtr.Trial(400, 400, error="no room")
+    assert torch.dtr.Sweep(tuple(fitted)).smallest() == 420
+    assert torch.dtr.Sweep((*fitted, failed)).smallest() == 500

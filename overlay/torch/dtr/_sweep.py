@@ -27,6 +27,9 @@ _MOST_TRIALS = 8
 _DESCENT = 0.7
 # The search ends when it has the smallest budget to within this share of the peak.
 _PRECISION = 0.03
+# What is replayed when depends on timings, so a budget just above one that failed may fit one step
+# and not the next. "Just above" is this share of the way up to the largest budget.
+_MARGIN = 0.05
 # Nobody wants a budget that is this many times slower, so the search goes no lower.
 _TOO_SLOW = 3
 # A step is timed up to so many times, until so many seconds are spent.
@@ -65,6 +68,8 @@ class Sweep:
     def smallest(self, max_slowdown: float = math.inf) -> int | float | str:
         """Return the smallest budget that fitted, as `torch.dtr.budget` takes it.
 
+        A budget just above one that did not fit is passed over: it may not fit every step.
+
         Args:
             max_slowdown: The most time that a step may take, as a multiple of its time at the
                 largest budget: 1.25 allows a quarter more.
@@ -74,10 +79,12 @@ class Sweep:
         """
         if not max_slowdown >= 1:
             raise ValueError(f"max_slowdown is a multiple such as 1.25, not {max_slowdown!r}")
-        for trial in reversed(self.trials):
-            if trial.slowdown is not None and trial.slowdown <= max_slowdown:
-                return trial.budget
-        raise ValueError(f"the step fitted no budget. At the largest:\n{self.trials[0].error}")
+        fitted = [t for t in self.trials if t.slowdown is not None and t.slowdown <= max_slowdown]
+        if not fitted:
+            raise ValueError(f"the step fitted no budget. At the largest:\n{self.trials[0].error}")
+        failed = [trial.budget_bytes for trial in self.trials if trial.slowdown is None]
+        least = max((b + _MARGIN * (self.trials[0].budget_bytes - b) for b in failed), default=0)
+        return next((t for t in reversed(fitted) if t.budget_bytes >= least), fitted[0]).budget
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Axes:
         """Plot time against memory with matplotlib, and return the axes.
