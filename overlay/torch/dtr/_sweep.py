@@ -28,7 +28,7 @@ _DESCENT = 0.7
 # The search ends when it has the smallest budget to within this share of the peak.
 _PRECISION = 0.03
 # What is replayed when depends on timings, so a budget just above one that failed may fit one step
-# and not the next. "Just above" is this share of the way up to the largest budget.
+# and not the next. "Just above" is this share of the way up to the highest peak.
 _MARGIN = 0.05
 # Nobody wants a budget that is this many times slower, so the search goes no lower.
 _TOO_SLOW = 3
@@ -83,7 +83,8 @@ class Sweep:
         if not fitted:
             raise ValueError(f"the step fitted no budget. At the largest:\n{self.trials[0].error}")
         failed = [trial.budget_bytes for trial in self.trials if trial.slowdown is None]
-        least = max((b + _MARGIN * (self.trials[0].budget_bytes - b) for b in failed), default=0)
+        peak = fitted[0].peak_bytes or 0
+        least = max((size + _MARGIN * (peak - size) for size in failed), default=0)
         return next((t for t in reversed(fitted) if t.budget_bytes >= least), fitted[0]).budget
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Axes:
