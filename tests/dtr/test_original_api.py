@@ -1,6 +1,8 @@
 """The methods and functions that scripts written for the original DTR call."""
 
 import copy
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -140,6 +142,29 @@ def test_upstream_knows_that_the_methods_are_not_overridable():
     overridable = torch.overrides.get_overridable_functions()[torch.Tensor]
     assert torch.Tensor.checkpoint in torch.overrides.get_ignored_functions()
     assert set(overridable) <= set(torch.overrides.get_testing_overrides())
+
+
+def test_importing_the_methods_fills_none_of_upstreams_caches():
+    """They would go stale: importing torch._dynamo replaces torch.manual_seed, for one."""
+    program = """
+import functools, gc, sys
+
+def filled():
+    caches = [each for each in gc.get_objects() if type(each) is functools._lru_cache_wrapper]
+    names = {f"{each.__module__}.{each.__name__}" for each in caches if each.cache_info().currsize}
+    return {name for name in names if name.startswith("torch.")}
+
+before = []
+
+def on_event(event, arguments):
+    if event == "import" and arguments[0] == "torch.dtr":
+        before.append(filled())
+
+sys.addaudithook(on_event)
+import torch
+print(sorted(filled() - before[0]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
 def test_the_last_managed_tensor_stays_so_when_it_is_handed_out():

@@ -105,12 +105,9 @@ def _breaking_graphs(method: Callable[[torch.Tensor], Any]) -> Callable[[torch.T
 
 def install() -> None:
     """Put the methods on `Tensor` and the functions on `torch`."""
-    plain = (checkpoint, try_checkpoint, is_checkpoint, decheckpoint, uncheckpoint, pin)
-    methods = list(map(_breaking_graphs, plain))
-    for method in methods:
-        setattr(torch.Tensor, method.__name__, method)
-    # Upstream requires each method to be either overridable or in this set, which it caches.
-    torch.overrides.get_ignored_functions().update(methods)
+    # import-dtr.patch lists these in torch.overrides, as upstream requires of every method.
+    for method in (checkpoint, try_checkpoint, is_checkpoint, decheckpoint, uncheckpoint, pin):
+        setattr(torch.Tensor, method.__name__, _breaking_graphs(method))
     functions = (
         set_memory_budget,
         unset_memory_budget,
