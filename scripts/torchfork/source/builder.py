@@ -5,7 +5,7 @@ Note [A copy to build in]
 Upstream's build writes all over its source folder, so it does not run in the maintainer's tree but
 in a checkout of it, with an index of its own. git touches only the files that changed, so ninja
 redoes only what depends on them. The unpatched baseline is built at the same path, and so shares
-nearly all objects with the stack.
+every object that the stack does not reach.
 """
 
 import json

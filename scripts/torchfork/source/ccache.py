@@ -19,6 +19,8 @@ def environment(target: SourceTarget) -> dict[str, str]:
         "CCACHE_MAXSIZE": f"{target.profile.ccache_gib}Gi",
         # Not its time stamp, which differs between the machines that share a remote storage.
         "CCACHE_COMPILERCHECK": "content",
+        # Learn a file's headers from its compile, so that a miss is not preprocessed twice.
+        "CCACHE_DEPEND": "1",
     }
     return {
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA")},
