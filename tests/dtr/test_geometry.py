@@ -122,6 +122,9 @@ def test_geometry_changed_in_place(name, managed, device):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_kind_of_tensor(name, device):
+    if name == "oneDNN" and not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+
     def program():
         x = torch.randn(4, 6, device=device)
         result = KINDS[name](x)
