@@ -57,6 +57,24 @@ def test_an_address_taken_before_the_block():
     read_after_write(x, lambda: ctypes.memset(address, 0, 16))
 
 
+def test_a_cuda_array_of_a_subclass():
+    class Posing(torch.Tensor):
+        is_cuda = True
+
+    x = torch.ones(FLOATS)
+    address, _ = x.as_subclass(Posing).__cuda_array_interface__["data"]
+    read_after_write(x, lambda: ctypes.memset(address, 0, 16))
+
+
+def test_a_cuda_array_of_something_like_a_tensor():
+    class Like:
+        @classmethod
+        def __torch_function__(cls, function, types, args, kwargs=None):
+            return {"shape": ()}
+
+    assert torch.Tensor.__cuda_array_interface__.__get__(Like()) == {"shape": ()}
+
+
 def test_weights_mapped_from_a_file_are_not_copied(tmp_path):
     torch.save(torch.randn(512, 512), tmp_path / "weight")
     weight = torch.load(tmp_path / "weight", mmap=True, weights_only=True)

@@ -148,21 +148,23 @@ def test_importing_the_methods_fills_none_of_upstreams_caches():
     """They would go stale: importing torch._dynamo replaces torch.manual_seed, for one."""
     program = """
 import functools, gc, sys
+from importlib.machinery import PathFinder
 
 def filled():
     caches = [each for each in gc.get_objects() if type(each) is functools._lru_cache_wrapper]
     names = {f"{each.__module__}.{each.__name__}" for each in caches if each.cache_info().currsize}
     return {name for name in names if name.startswith("torch.")}
 
-before = []
+class Watcher:
+    def find_spec(name, path, target):
+        if name == "torch.dtr":
+            spec = PathFinder.find_spec(name, path)
+            before, run = filled(), spec.loader.exec_module
+            spec.loader.exec_module = lambda module: run(module) or print(sorted(filled() - before))
+            return spec
 
-def on_event(event, arguments):
-    if event == "import" and arguments[0] == "torch.dtr":
-        before.append(filled())
-
-sys.addaudithook(on_event)
+sys.meta_path.insert(0, Watcher)
 import torch
-print(sorted(filled() - before[0]))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 

@@ -45,7 +45,9 @@ def _sharing_with_cuda_arrays(getter: Callable[..., Any]) -> property:
     @functools.wraps(getter)
     def sharing(self: torch.Tensor) -> Any:
         interface = getter(self)
-        _C.share(self.untyped_storage())
+        # Otherwise `self` may be no tensor, and its handler comes back here for the one it wraps.
+        if not torch.overrides.has_torch_function_unary(self):
+            _C.share(self.untyped_storage())
         return interface
 
     return property(sharing)
