@@ -234,6 +234,7 @@ def test_a_block_may_end_on_another_thread():
     assert not torch.dtr._C.is_active()
 
 
+@pytest.mark.skipif(not Path("/proc/self").exists(), reason="needs /proc, which a chroot may lack")
 def test_freed_pages_stay_within_the_limit_and_can_be_returned():
     def resident():
         return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
