@@ -126,6 +126,7 @@ def test_a_dry_run_needs_nothing(fork, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHFORK_WORK", str(tmp_path / "work"))
     monkeypatch.setenv("TORCHFORK_OFFLINE", "1")
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.5;9.0")
+    monkeypatch.setenv("LDFLAGS", "-s")
     monkeypatch.setenv("CCACHE_REMOTE_STORAGE", "redis://user:secret@localhost")
     monkeypatch.setattr(toolchain, "memory", lambda: 16 * 2**30)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
@@ -135,6 +136,7 @@ def test_a_dry_run_needs_nothing(fork, tmp_path, monkeypatch):
         "USE_CUDA=1",
         "USE_SYSTEM_LIBS=ON",
         "TORCH_CUDA_ARCH_LIST=7.5;9.0",
+        "LDFLAGS=-s -Wl,--allow-shlib-undefined",
         "MAX_JOBS=3",
         "CMAKE_CUDA_COMPILER_LAUNCHER=ccache",
     } <= set(shlex.split(output, comments=True))

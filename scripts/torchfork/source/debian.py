@@ -28,6 +28,9 @@ ENVIRONMENT = {
 }
 CUDA_ENVIRONMENT = {"CC": "cuda-gcc", "CXX": "cuda-g++", "CUDA_HOME": "/usr", "USE_MAGMA": "0"}
 COMPILE_FLAG = "-I/usr"
+# The gcc that CUDA accepts links with an older libstdc++ than the system's libraries were built
+# for, and would reject them. Programs run with the system's libstdc++.
+CUDA_LINK_FLAG = "-Wl,--allow-shlib-undefined"
 # One for each library that no profile can do without.
 HEADERS = (
     "cpuinfo.h",

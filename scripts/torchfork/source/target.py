@@ -71,10 +71,12 @@ class SourceTarget(Target):
         env = {**self.profile.env, **users}
         if self.origin.kind == "debian":
             env |= debian.ENVIRONMENT
+            flags = dict.fromkeys(("CFLAGS", "CXXFLAGS"), debian.COMPILE_FLAG)
             if _is_on(env.get("USE_CUDA", "0")):
                 env = debian.CUDA_ENVIRONMENT | env
-            for name in ("CFLAGS", "CXXFLAGS"):
-                env[name] = f"{env.get(name, '')} {debian.COMPILE_FLAG}".strip()
+                flags["LDFLAGS"] = debian.CUDA_LINK_FLAG
+            for name, flag in flags.items():
+                env[name] = f"{env.get(name, '')} {flag}".strip()
         return dict(sorted(env.items()))
 
     def uses(self, feature: str) -> bool:
