@@ -433,6 +433,12 @@ def test_free_memory_is_that_of_the_job(tmp_path, groups, files, expected):
     assert free_host_bytes(tmp_path) == expected
 
 
+def test_free_memory_without_control_groups(tmp_path):
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/meminfo").write_text("MemAvailable: 5 kB\n")
+    assert free_host_bytes(tmp_path) == 5 * 1024
+
+
 @pytest.mark.cuda
 def test_budgets_on_a_gpu_lie_above_the_weights(clock):
     weights, work = torch.ones(256 * MIB, dtype=torch.uint8, device="cuda"), chain(clock, "cuda")

@@ -97,7 +97,8 @@ def free_host_bytes(root: Path = Path("/")) -> int:
 
 
 def _room_in_control_groups(root: Path) -> Iterator[int]:
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
+    groups = root / "proc/self/cgroup"  # a chroot, or a kernel without them, has none
+    for line in groups.read_text().splitlines() if groups.exists() else []:
         _, controller, group = line.split(":", 2)
         if controller not in _CONTROL_FILES:
             continue
