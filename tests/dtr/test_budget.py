@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from support import assert_matches_stock, assert_replayed, assert_same
+from torch.dtr._limits import limits_by_device
 
 UNIT = 64 * 1024
 # Room for the scalars that operators wrap in tensors.
@@ -68,6 +69,18 @@ def test_rejects_a_limit_at_once_and_quotes_it(limit):
 def test_rejects_a_device_that_is_not_there():
     with pytest.raises(ValueError, match="the devices here are cpu"):
         torch.dtr.budget("1GiB", device="cuda:99")
+
+
+@pytest.mark.parametrize("only", [None, "cpu"])
+def test_does_not_count_the_gpus_unless_it_must(monkeypatch, only):
+    """Counting warns where a driver has no GPU to run, as on a cluster's login node."""
+    monkeypatch.setattr(torch.cuda, "device_count", pytest.fail)
+    assert_matches_stock(chain_gradient, torch.dtr.budget(12 * UNIT, device=only))
+
+
+def test_a_size_holds_for_gpus_that_become_visible_later(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert limits_by_device("1KiB")[:17] == [1024] * 17
 
 
 def test_manages_what_the_block_computes_and_only_until_its_end():

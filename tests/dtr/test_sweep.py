@@ -313,6 +313,13 @@ def test_data_is_not_copied_and_a_write_to_it_is_told(monkeypatch, recwarn):
     assert (small.sum(), large[0]) == (0, 2)
 
 
+def test_does_not_count_the_gpus_before_cuda_has_started(monkeypatch, clock):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", pytest.fail)
+    assert any(trial.rematerializations for trial in sweep(chain(clock)).trials)
+
+
 def test_the_search_spans_from_no_replay_to_no_fit(clock, capsys):
     result = torch.dtr.sweep(chain(clock))
     top, *lower = result.trials

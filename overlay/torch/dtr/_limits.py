@@ -20,6 +20,8 @@ for _power, _prefix in enumerate("kmgt", start=1):
 
 _AMOUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,3})?)\s*([a-z]*|%)", re.ASCII)
 
+_MOST_GPUS = 128  # a device's index is a signed byte
+
 # The limit, the usage and its share of idle file cache, in versions 2 and 1 of control groups.
 _CONTROL_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
@@ -68,8 +70,13 @@ def _split(limit: object) -> tuple[Fraction, str]:
 def limits_by_device(limit: object, only: torch.types.Device = None) -> list[int]:
     """Return the limit in bytes on the CPU and then on each GPU."""
     size = parse_limit(limit)
+    # Count the GPUs only where the answer depends on it. Counting warns on a machine whose driver
+    # has no GPU to run, and the program may yet change CUDA_VISIBLE_DEVICES.
+    if only is None and isinstance(size, int):
+        return [size] * (1 + _MOST_GPUS)
     devices = [torch.device("cpu")]
-    devices += [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+    if only is None or torch.device(only).type != "cpu":
+        devices += [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
     chosen = devices if only is None else _select(devices, torch.device(only))
     return [_bytes_on(device, size) if device in chosen else _C.UNLIMITED for device in devices]
 

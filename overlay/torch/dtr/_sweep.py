@@ -248,8 +248,7 @@ class _Bench:
             self._time()
             while len(timings) < _MOST_TIMINGS and sum(t for t, _ in timings) < _ENOUGH_SECONDS:
                 timings.append(self._time())
-            gpus = range(torch.cuda.device_count())
-            self._resident_bytes = max(map(torch.cuda.memory_allocated, gpus), default=0)
+            self._resident_bytes = max(map(torch.cuda.memory_allocated, _gpus()), default=0)
 
         error = self._attempt(budget(limit), run)
         figures = stats()
@@ -294,13 +293,18 @@ class _Bench:
         return time.perf_counter() - start, stats().rematerializations - replays
 
 
+def _gpus() -> range:
+    """The GPUs that can hold anything: none until the program has started CUDA."""
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+
+
 def _gpu_allocations() -> int:
-    counters = map(torch.cuda.memory_stats, range(torch.cuda.device_count()))
+    counters = map(torch.cuda.memory_stats, _gpus())
     return sum(counter.get("allocation.all.allocated", 0) for counter in counters)
 
 
 def _synchronize() -> None:
-    for index in range(torch.cuda.device_count()):
+    for index in _gpus():
         # Waiting for a GPU that is not in use would create a context on it.
         if torch.cuda.memory_reserved(index):
             torch.cuda.synchronize(index)
