@@ -28,7 +28,9 @@ class Noisy(Dataset):
 def build():
     layers = [nn.Conv2d(3, 8, 3, padding=1)]
     for _ in range(6):
-        layers += [nn.BatchNorm2d(8), nn.GELU(), nn.Dropout(0.1), nn.Conv2d(8, 8, 3, padding=1)]
+        # A narrow kernel, for builds without oneDNN: they copy the input once for each of its taps.
+        conv = nn.Conv2d(8, 8, (1, 3), padding=(0, 1))
+        layers += [nn.BatchNorm2d(8), nn.GELU(), nn.Dropout(0.1), conv]
     model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(8192, 10))
     nn.init.trunc_normal_(model[-1].weight, std=0.01)
     return model, torch.optim.AdamW(model.parameters())

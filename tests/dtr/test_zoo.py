@@ -18,7 +18,7 @@ NEEDS = {
     "reformer": "transformers",
     "deep_markov": "pyro",
 }
-# The share of a step's memory, beyond weights and gradients, that the budget leaves it.
+# The share of a step's memory, beyond weights, gradients and workspace, that the budget leaves it.
 SHARE = 0.5
 # Reversible layers keep one layer's activations at a time, so there is less to evict.
 SHARES = {"reformer": 0.75}
@@ -45,21 +45,29 @@ def train(name, device, block):
     return steps
 
 
-@pytest.mark.parametrize("name", zoo.MODELS)
-def test_trains_bit_for_bit(name, device, request):
-    if NEEDS.get(name) == "pyro" and not hasattr(torch.jit, "script"):
-        reason = "Pyro cannot be imported: this release has removed torch.jit.script"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AttributeError))
-    if name in NEEDS:
-        pytest.importorskip(NEEDS[name])
+@contextlib.contextmanager
+def unfolded_sizes(device):
+    """Collect the bytes of the workspace that each convolution takes on a CPU without oneDNN."""
+    sizes = []
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+
+    def note(module, inputs, output):
+        if isinstance(module, torch.nn.Conv2d) and device == "cpu" and not has_onednn:
+            sizes.append(output.nbytes // module.out_channels * module.weight[0].numel())
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        yield sizes
+
+
+def assert_trains_bit_for_bit(name, device):
     limits = []
 
     @contextlib.contextmanager
     def unlimited(model):
         floor = held_outside(device)
-        with torch.dtr.budget(NEVER_REACHED, device=device):
+        with unfolded_sizes(device) as workspaces, torch.dtr.budget(NEVER_REACHED, device=device):
             yield
-        floor += model.gradient_bytes()
+        floor += model.gradient_bytes() + max(workspaces, default=0)
         assert torch.dtr.stats().evictions == 0
         limits.append(floor + int(SHARES.get(name, SHARE) * (torch.dtr.stats().peak_bytes - floor)))
 
@@ -76,3 +84,19 @@ def test_trains_bit_for_bit(name, device, request):
         assert all(step["loss"].isfinite() for step in expected)
         assert_same(train(name, device, unlimited), expected)
         assert_same(train(name, device, limited), expected)
+
+
+@pytest.mark.parametrize("name", zoo.MODELS)
+def test_trains_bit_for_bit(name, device, request):
+    if NEEDS.get(name) == "pyro" and not hasattr(torch.jit, "script"):
+        reason = "Pyro cannot be imported: this release has removed torch.jit.script"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AttributeError))
+    if name in NEEDS:
+        pytest.importorskip(NEEDS[name])
+    assert_trains_bit_for_bit(name, device)
+
+
+@pytest.mark.parametrize("name", ["unet", "supernet"])
+def test_trains_bit_for_bit_with_the_convolutions_of_a_lean_build(name):
+    with torch.backends.mkldnn.flags(enabled=False), torch.backends.nnpack.flags(enabled=False):
+        assert_trains_bit_for_bit(name, "cpu")
