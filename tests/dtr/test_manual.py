@@ -43,8 +43,9 @@ def run_examples(page, folder):
 def folder_with_model(tmp_path):
     """A folder in which the pretrained model's name is that of a small one on disk."""
     transformers = pytest.importorskip("transformers")
+    # Its activations outweigh the workspace of its first convolution, even without oneDNN.
     config = transformers.ResNetConfig(
-        embedding_size=2, hidden_sizes=[8], depths=[8], num_labels=1000
+        embedding_size=2, hidden_sizes=[40], depths=[8], num_labels=1000
     )
     transformers.ResNetForImageClassification(config).save_pretrained(
         tmp_path / "microsoft/resnet-50"

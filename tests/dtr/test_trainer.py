@@ -25,6 +25,11 @@ def load_model():
         return transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
 
 
+@pytest.mark.xfail(
+    not torch.distributed.is_available(),
+    reason="With or without a budget, the Trainer imports DTensor, which needs USE_DISTRIBUTED",
+    raises=ModuleNotFoundError,
+)
 def test_trainer(device, tmp_path):
     pretrained = load_model()
     # Only the first tokens stay in the vocabulary: with all 50,257, the embedding's gradient and
