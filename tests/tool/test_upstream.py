@@ -83,6 +83,18 @@ def test_a_hang_or_an_exit_loses_one_test(tmp_path, python):
     assert results["test_a.py::test_hangs"].detail.endswith("stopped after 1 s")
 
 
+def test_pytest_adds_no_handler_to_a_logger(tmp_path, python):
+    source = (
+        "import logging\n"
+        "own = logging.getLogger('own')\n"
+        "own.propagate = False\n"
+        "def test_handlers(): assert own.handlers == logging.root.handlers == []\n"
+    )
+    write(tmp_path, {"test_a.py": source})
+    results = Runner(tmp_path, time_limit=60, workers=1).run(python, [Job("test_a.py")])
+    assert [result.outcome for result in results.values()] == ["passed"]
+
+
 def test_shards_divide_the_sample(tmp_path, python):
     write(tmp_path, {"test_a.py": "".join(f"def test_{n}(): pass\n" for n in range(60))})
     runner = Runner(tmp_path, time_limit=60, workers=1)

@@ -23,6 +23,8 @@ _OPTIONS = (
     "--tb=native",
     "--quiet",
     "-pno:cacheprovider",
+    # pytest would put its handlers on torch's loggers, where upstream's tests count them.
+    "-pno:logging",
     "-pno:warnings",
     "-oxfail_strict=true",
 )
