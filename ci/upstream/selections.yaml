@@ -17,7 +17,7 @@ selections:
       - {path: nn/test_module_hooks.py}
 
   core:
-    time_limit: 1800  # test_fn_gradgrad_map_triple_nested takes up to half of that on a busy core
+    time_limit: 1800  # test_fn_gradgrad_map_triple_nested can take over 900 on a busy core
     databases_one_in: 1
     files:
       - {path: test_ops.py}
