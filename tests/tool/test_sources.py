@@ -124,11 +124,14 @@ def test_debians_tree_is_made_fit_for_a_wheel(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     files = {
         "CMakeLists.txt": b'option(HAVE_SOVERSION "Why" ON)\n',
-        "cmake/Dependencies.cmake": b'set(CMAKE_INSTALL_RPATH "")\n',
+        "cmake/Dependencies.cmake": b'set(CMAKE_INSTALL_RPATH "")\n  set(BLAS_INFO "generic")\n',
         "torch/csrc/jit/serialization/mobile_bytecode.fbs": b"schema",
     }
     assert debian.adjustments(files.__getitem__) == {
         "CMakeLists.txt": b'option(HAVE_SOVERSION "Why" OFF)\n',
-        "cmake/Dependencies.cmake": b'set(CMAKE_INSTALL_RPATH "$ORIGIN")\n',
+        "cmake/Dependencies.cmake": (
+            b'set(CMAKE_INSTALL_RPATH "$ORIGIN")\n'
+            b'  set(BLAS_INFO "generic")\n  set(BLAS_USE_CBLAS_DOT TRUE)\n'
+        ),
         "torch/csrc/jit/serialization/mobile_bytecode_generated.h": b"SCHEMA",
     }

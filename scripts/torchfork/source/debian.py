@@ -47,12 +47,20 @@ HEADERS = (
 )
 
 _SCHEMA = "torch/csrc/jit/serialization/mobile_bytecode.fbs"
-# Debian installs the libraries into /usr/lib, with version suffixes. In a wheel, each must find
-# the others beside it, and each symbolic link would become a copy.
-_UNDO_FOR_A_WHEEL = {
-    "CMakeLists.txt": (rb"(option\(HAVE_SOVERSION .*) ON\)", rb"\1 OFF)"),
-    "cmake/Dependencies.cmake": (rb'(set\(CMAKE_INSTALL_RPATH) ""\)', rb'\1 "$ORIGIN")'),
-}
+# File, pattern, replacement.
+EDITS = (
+    # Debian installs the libraries into /usr/lib, with version suffixes. In a wheel, each must find
+    # the others beside it, and each symbolic link would become a copy.
+    ("CMakeLists.txt", r"(option\(HAVE_SOVERSION .*) ON\)", r"\1 OFF)"),
+    ("cmake/Dependencies.cmake", r'(set\(CMAKE_INSTALL_RPATH) ""\)', r'\1 "$ORIGIN")'),
+    # BLAS=Generic skips the probe of how Fortran returns a complex number. Upstream's default is
+    # wrong for Debian's BLAS, and `dot` and `vdot` of complex tensors would silently give 0.
+    (
+        "cmake/Dependencies.cmake",
+        r'set\(BLAS_INFO "generic"\)',
+        r"\g<0>\n  set(BLAS_USE_CBLAS_DOT TRUE)",
+    ),
+)
 
 
 def fetch(package: DebianPackage, mirror: str | None, folder: Path) -> None:
@@ -85,7 +93,9 @@ def fetch(package: DebianPackage, mirror: str | None, folder: Path) -> None:
 
 def adjustments(read: Callable[[str], bytes]) -> dict[str, bytes]:
     """Return the files to build with in place of those that `read` gives."""
-    adjusted = {path: re.sub(*edit, read(path)) for path, edit in _UNDO_FOR_A_WHEEL.items()}
+    adjusted = {path: read(path) for path, _, _ in EDITS}
+    for path, pattern, replacement in EDITS:
+        adjusted[path] = re.sub(pattern.encode(), replacement.encode(), adjusted[path])
     # The generated header compiles only with the release of flatbuffers that wrote it.
     with tempfile.TemporaryDirectory() as name:
         schema = Path(name, Path(_SCHEMA).name)
