@@ -4,12 +4,15 @@ import hashlib
 import os
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 from fakes import COMMIT, NUMBERS, git, write
 from miniature import pin, pin_archive, repository, wire
 
+from torchfork.errors import SourceError
 from torchfork.source import debian
+from torchfork.source.finish import build_hash
 
 INIT = {"torch/__init__.py": NUMBERS}
 
@@ -118,16 +121,23 @@ def test_debians_package(fork, rebase, tmp_path):
     assert "n3 = 33" in (tree(fork, "debian") / "torch/__init__.py").read_text()
 
 
-def test_debians_tree_is_made_fit_for_a_wheel(tmp_path, monkeypatch):
+DEBIANS = {
+    "CMakeLists.txt": b'option(HAVE_SOVERSION "Why" ON)\n',
+    "cmake/Dependencies.cmake": b'set(CMAKE_INSTALL_RPATH "")\n  set(BLAS_INFO "generic")\n',
+    "torch/csrc/jit/serialization/mobile_bytecode.fbs": b"schema",
+}
+
+
+@pytest.fixture
+def flatc(tmp_path, monkeypatch):
     write(tmp_path, {"flatc": '#!/bin/sh\ntr a-z A-Z < "$6" > "$5/mobile_bytecode_generated.h"\n'})
     (tmp_path / "flatc").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    files = {
-        "CMakeLists.txt": b'option(HAVE_SOVERSION "Why" ON)\n',
-        "cmake/Dependencies.cmake": b'set(CMAKE_INSTALL_RPATH "")\n  set(BLAS_INFO "generic")\n',
-        "torch/csrc/jit/serialization/mobile_bytecode.fbs": b"schema",
-    }
-    assert debian.adjustments(files.__getitem__) == {
+    return tmp_path / "flatc"
+
+
+def test_debians_tree_is_made_fit_for_a_wheel(flatc):
+    assert debian.adjustments(DEBIANS.__getitem__) == {
         "CMakeLists.txt": b'option(HAVE_SOVERSION "Why" OFF)\n',
         "cmake/Dependencies.cmake": (
             b'set(CMAKE_INSTALL_RPATH "$ORIGIN")\n'
@@ -135,3 +145,22 @@ def test_debians_tree_is_made_fit_for_a_wheel(tmp_path, monkeypatch):
         ),
         "torch/csrc/jit/serialization/mobile_bytecode_generated.h": b"SCHEMA",
     }
+
+
+def test_an_edit_that_debians_tree_does_not_take_is_an_error(flatc):
+    files = DEBIANS | {"cmake/Dependencies.cmake": b'set(CMAKE_INSTALL_RPATH "")\n'}
+    with pytest.raises(SourceError, match=r"(?s)Dependencies\.cmake.*BLAS_INFO.*--source git"):
+        debian.adjustments(files.__getitem__)
+
+
+def test_the_version_covers_what_is_changed_in_debians_tree(flatc, tmp_path, monkeypatch):
+    commit = repository(tmp_path / "tree", DEBIANS)
+    target = SimpleNamespace(
+        origin=SimpleNamespace(kind="debian"), tree_folder=tmp_path / "tree", configuration={}
+    )
+    first = build_hash(target, commit, "gcc")
+    assert build_hash(target, commit, "gcc") == first
+    flatc.write_text(flatc.read_text().replace("A-Z", "b-za"))
+    second = build_hash(target, commit, "gcc")
+    monkeypatch.setattr(debian, "EDITS", debian.EDITS[:-1])
+    assert len({first, second, build_hash(target, commit, "gcc")}) == 3

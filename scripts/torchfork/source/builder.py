@@ -102,21 +102,13 @@ class Builder:
         return {Path(entry["directory"], entry["file"]).resolve() for entry in commands}
 
     def _check_out(self, repo: Repository, revision: str) -> None:
-        if self.target.origin.kind == "debian":
-            adjusted = debian.adjustments(lambda path: repo.run("show", f"{revision}:{path}"))
-            with repo.scratch_index() as index:
-                index.run("read-tree", revision)
-                for path, data in adjusted.items():
-                    blob = repo.text("hash-object", "-w", "--stdin", stdin=data)
-                    index.run("update-index", "--add", "--cacheinfo", f"100644,{blob},{path}")
-                revision = index.text("write-tree")
         self.checkout.mkdir(parents=True, exist_ok=True)
         index_file = self.target.build_folder / "index"
         index_file.with_suffix(".lock").unlink(missing_ok=True)  # left by a killed build
         copy = repo.with_env(
             {"GIT_INDEX_FILE": str(index_file), "GIT_WORK_TREE": str(self.checkout)}
         )
-        copy.run("read-tree", "--reset", "-u", revision)
+        copy.run("read-tree", "--reset", "-u", tree_to_build(self.target, repo, revision))
 
     def _install_tools(self) -> Interpreter:
         try:
@@ -154,6 +146,19 @@ class Builder:
             (self.cmake_folder / "CMakeCache.txt").unlink(missing_ok=True)
             with files.replacing(stamp) as file:
                 file.write(wanted)
+
+
+def tree_to_build(target: SourceTarget, repo: Repository, revision: str) -> str:
+    """Return git's name for the files that are compiled for `revision`."""
+    if target.origin.kind != "debian":
+        return revision
+    adjusted = debian.adjustments(lambda path: repo.run("show", f"{revision}:{path}"))
+    with repo.scratch_index() as index:
+        index.run("read-tree", revision)
+        for path, data in adjusted.items():
+            blob = repo.text("hash-object", "-w", "--stdin", stdin=data)
+            index.run("update-index", "--add", "--cacheinfo", f"100644,{blob},{path}")
+        return index.text("write-tree")
 
 
 def _holds(file: Path, data: bytes) -> bool:

@@ -95,7 +95,13 @@ def adjustments(read: Callable[[str], bytes]) -> dict[str, bytes]:
     """Return the files to build with in place of those that `read` gives."""
     adjusted = {path: read(path) for path, _, _ in EDITS}
     for path, pattern, replacement in EDITS:
-        adjusted[path] = re.sub(pattern.encode(), replacement.encode(), adjusted[path])
+        adjusted[path], count = re.subn(pattern.encode(), replacement.encode(), adjusted[path])
+        if not count:
+            raise SourceError(
+                f"Debian's {path} has to be edited for a wheel, but nothing in it matches\n"
+                f"  {pattern}\n"
+                "Use --source git, or fit EDITS in torchfork/source/debian.py to this release."
+            )
     # The generated header compiles only with the release of flatbuffers that wrote it.
     with tempfile.TemporaryDirectory() as name:
         schema = Path(name, Path(_SCHEMA).name)

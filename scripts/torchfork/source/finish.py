@@ -12,17 +12,16 @@ from packaging.version import Version
 from torchfork import layout, manifest, process, wheel
 from torchfork.errors import BuildError
 from torchfork.rebase import Rebased
-from torchfork.source import debian
-from torchfork.source.builder import Builder
+from torchfork.repository import Repository
+from torchfork.source.builder import Builder, tree_to_build
 from torchfork.source.target import SourceTarget
 from torchfork.tree import UPSTREAM
 
 
 def build_hash(target: SourceTarget, content: str, compiler: str) -> str:
     """Name all that goes into a wheel. `content` is git's name for the files."""
-    parts = [content, target.configuration, compiler]
-    if target.origin.kind == "debian":
-        parts.append(json.dumps(debian.EDITS))
+    built = tree_to_build(target, Repository(target.tree_folder), content)
+    parts = [built, target.configuration, compiler]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
 
 
