@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+from zipfile import ZipFile
 
 import pytest
 from fakes import COMMIT, MODULE_CPP, NUMBERS, TAG, write
@@ -88,6 +89,19 @@ def test_setuptools_from_a_stopped_build_to_a_bad_patch(fork, run, build_folder,
     facts = "torch.dtr.answer, torch.n3, torch.version.__version__, torch.version.git_version"
     assert evaluate(fork.wheel, facts) == f"42 33 {built['version']} {COMMIT}"
     assert "Up to date" in run("build")
+
+
+def test_a_wheel_holds_nothing_that_only_an_earlier_build_installed(fork, run, monkeypatch):
+    pin_archive(fork, TREE | SETUPTOOLS)
+    wire(fork, "build-dtr.patch", "package-dtr.patch")
+    packed = {}
+    for extra in ("1", "0"):
+        monkeypatch.setenv("USE_EXTRA", extra)
+        run("build")
+        with ZipFile(fork.wheel) as wheel:
+            packed[extra] = {name for name in wheel.namelist() if name.startswith("torch/")}
+    assert packed["1"] ^ packed["0"] == {"torch/lib/libextra.so"}
+    assert evaluate(fork.wheel, "torch.dtr.answer") == "42"
 
 
 def test_scikit_build_from_a_dropped_file_to_a_shared_cache(

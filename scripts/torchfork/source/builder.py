@@ -10,6 +10,7 @@ every object that the stack does not reach.
 
 import json
 import logging
+import os
 import shutil
 import sys
 from dataclasses import dataclass
@@ -83,6 +84,7 @@ class Builder:
     def build(self, repo: Repository, revision: str) -> Path:
         """Build `revision` of the tree, and return the wheel as upstream's build made it."""
         env = self.environment()
+        self._uninstall()
         self._check_out(repo, revision)
         env |= self._install_tools().activated
         self._drop_stale_state(repo, revision)
@@ -100,6 +102,14 @@ class Builder:
     def compiled_files(self) -> set[Path]:
         commands = json.loads((self.cmake_folder / "compile_commands.json").read_bytes())
         return {Path(entry["directory"], entry["file"]).resolve() for entry in commands}
+
+    def _uninstall(self) -> None:
+        """Remove what CMake last installed among the sources, or setuptools would pack it again."""
+        manifest, checkout = self.cmake_folder / "install_manifest.txt", self.checkout.resolve()
+        for line in manifest.read_bytes().splitlines() if manifest.exists() else []:
+            path = Path(os.fsdecode(line))
+            if path.parent.resolve().is_relative_to(checkout):
+                path.unlink(missing_ok=True)
 
     def _check_out(self, repo: Repository, revision: str) -> None:
         self.checkout.mkdir(parents=True, exist_ok=True)
