@@ -137,7 +137,7 @@ def _ninja_file(toolchain: Toolchain, extension: Extension, inputs: Sequence[str
     def words(command: Iterable[str]) -> str:
         return shlex.join(command).replace("$", "$$")
 
-    launcher = ["ccache"] if toolchain.ccache else []
+    launcher = ["ccache"] if shutil.which("ccache") else []
     compile_ = words([*launcher, *toolchain.compiler, *extension.compile_flags])
     text = io.StringIO()
     writer = ninja.Writer(text)  # type: ignore[arg-type]  # its stub says str; it takes a file

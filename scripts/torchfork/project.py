@@ -43,7 +43,7 @@ class Project:
     work: Path  # trees, build folders and test environments, in one folder for each pin
     cache: Path  # downloads and their unpacked forms, which never change once made
     dist: Path  # built wheels
-    offline: bool  # reach nothing but pip's index
+    offline: bool  # reach nothing but pip's index, and conda-forge
     pins: Pins
     series: Series  # of both stacks, if one is on top
     options: tuple[str, ...] = ()  # what selects this stack on the command line

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from torchfork import environment, files
+from torchfork import ccache, environment, files
 from torchfork.graft import graft
 from torchfork.interpreter import Interpreter
 from torchfork.rebase import Rebased, rebase
@@ -16,6 +16,7 @@ from torchfork.toolchain import Toolchain
 
 def prepare(target: Target, toolchain: Toolchain | None = None) -> Callable[[Rebased], Path]:
     """Check the machine, and return what turns a rebased tree into a wheel."""
+    ccache.provide(target.project.cache)
     if isinstance(target, SourceTarget):
         preflight.check(target)
         return partial(route.build, target)

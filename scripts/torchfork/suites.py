@@ -7,7 +7,7 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchfork import files, layout, process
+from torchfork import ccache, files, layout, process
 from torchfork.interpreter import Interpreter
 from torchfork.project import Project
 
@@ -36,6 +36,7 @@ def lint(project: Project) -> None:
 
 
 def test_tool(project: Project, arguments: Sequence[str]) -> None:
+    ccache.provide(project.cache)
     workers = _workers(Path(sysconfig.get_path("purelib")))
     command = [sys.executable, *_pytest(project, "tests/tool"), *workers, *arguments]
     process.run(command, cwd=project.root, env=_environment(project))

@@ -36,7 +36,6 @@ def install_hint(tool: str) -> str:
 class Toolchain:
     compiler: tuple[str, ...]
     version: str
-    ccache: bool
     extra_compile_flags: tuple[str, ...]
     extra_link_flags: tuple[str, ...]
 
@@ -44,10 +43,6 @@ class Toolchain:
     def find(cls, python: Interpreter) -> Toolchain:
         """Return the toolchain, or raise with everything that this machine lacks for a build."""
         compiler = compiler_command()
-        ccache = shutil.which("ccache") is not None
-        if not ccache:
-            log.warning("no ccache: going on without it. %s", install_hint("ccache"))
-
         problems = []
         if platform.libc_ver()[0] != "glibc":
             problems.append("a graft needs Linux with glibc, as upstream's CUDA wheels do.")
@@ -61,7 +56,6 @@ class Toolchain:
         return cls(
             compiler=compiler,
             version=process.capture([*compiler, "--version"]).partition("\n")[0],
-            ccache=ccache,
             extra_compile_flags=_words("TORCHFORK_CXXFLAGS"),
             extra_link_flags=_words("TORCHFORK_LDFLAGS"),
         )

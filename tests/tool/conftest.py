@@ -8,7 +8,7 @@ from fakes import COMMIT, MODULE_CPP, OTHER_COMMIT, Fork, torch_wheel, write
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, tmp_path, tmp_path_factory):
-    """Keep the developer's settings out, and pip off the network."""
+    """Keep the developer's settings out, and pip and conda-forge off the network."""
     for name in list(os.environ):
         if name.startswith(("TORCHFORK_", "PIP_", "GIT_", "CCACHE_", "CUDA_", "HF_", "MAX_JOBS")):
             monkeypatch.delenv(name)
@@ -16,6 +16,8 @@ def _isolated(monkeypatch, tmp_path, tmp_path_factory):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    monkeypatch.setenv("TORCHFORK_CONDA_FORGE", str(tmp_path / "channel"))
+    monkeypatch.setenv("PATH", os.environ["PATH"])  # restored afterwards: a build may add to it
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path_factory.getbasetemp() / "ccache"))
     handler = signal.getsignal(signal.SIGTERM)
     yield

@@ -80,7 +80,9 @@ def test_another_checkout_without_ccache_gives_the_same_bytes(fork, tmp_path, mo
     fork.root = shutil.copytree(fork.root, tmp_path / "elsewhere", ignore=ignore)
     monkeypatch.chdir(fork.root)
     hide(monkeypatch, "ccache")
-    assert "warning: no ccache: going on without it. Install it with: " in fork.run("build")
+    output = fork.run("build")
+    assert "warning: no ccache, and none from conda-forge" in output
+    assert "Install it with: " in output
     assert fork.wheel.read_bytes() == first
 
 
