@@ -55,6 +55,12 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def bundle(session: nox.Session) -> None:
+    """Write one small file that runs and checks the fork on a host with stock torch."""
+    torchfork(session)
+
+
+@nox.session
 def sanitize(session: nox.Session) -> None:
     """Run long random programs in a build with ASan and UBSan."""
     torchfork(session)

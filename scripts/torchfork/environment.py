@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from email.parser import BytesHeaderParser
 from pathlib import Path
 from zipfile import ZipFile
@@ -70,6 +70,12 @@ def with_other_torch(
             process.run(["cp", "-alT", python.site_packages, copy.site_packages])
         _replace_files(copy.site_packages, other, record, installed_at=time.time_ns())
         yield copy
+
+
+def with_stock_torch(target: Target, python: Interpreter) -> AbstractContextManager[Interpreter]:
+    """As `with_other_torch`, for the wheel that the target's graft starts from."""
+    record = target.base.unpack(target.project.cache).record
+    return with_other_torch(target, python, target.base.wheel, record)
 
 
 def _base(target: Target, built: Path) -> list[str]:

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from torchfork import ccache, environment, files
+from torchfork.bundle import write_bundle
 from torchfork.graft import graft
 from torchfork.interpreter import Interpreter
 from torchfork.rebase import Rebased, rebase
@@ -28,6 +29,12 @@ def build(target: Target) -> Path:
     builder = prepare(target)
     with files.locked(target.folder):
         return builder(rebase(target))
+
+
+def bundle(target: Target) -> Path:
+    builder = prepare(target)
+    with files.locked(target.folder):
+        return write_bundle(target, builder(rebase(target)))
 
 
 def build_and_install(target: Target, toolchain: Toolchain | None = None) -> Interpreter:

@@ -56,6 +56,14 @@ def test_dtr(project: Project, python: Interpreter, arguments: Sequence[str], **
         _run_in(python, project, [*command, f"--rootdir={project.stack}"], project.stack, **env)
 
 
+def test_bundle(
+    project: Project, stock: Interpreter, bundle: Path, arguments: Sequence[str]
+) -> None:
+    """Try `bundle` with a Python that has the stock torch, as a host would."""
+    command = [*_pytest(project, "tests/bundle"), *arguments]
+    _run_in(stock, project, command, _runnable_root(project), TORCHFORK_BUNDLE=str(bundle))
+
+
 def bench(project: Project, python: Interpreter, arguments: Sequence[str]) -> None:
     folder = Path.cwd() if project.is_installed else project.root  # where its results go
     tests = _runnable_root(project) / "tests"

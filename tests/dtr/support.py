@@ -1,9 +1,9 @@
 """What the DTR tests share: exact comparison with stock PyTorch, and proof of replay."""
 
 import struct
+import sys
 from collections.abc import Mapping
 
-import numpy as np
 import torch
 
 
@@ -16,7 +16,7 @@ def assert_same(actual, expected, where="result"):
     if isinstance(expected, torch.Tensor):
         assert isinstance(actual, torch.Tensor), f"{where}: {actual!r} is not a tensor"
         _assert_same_tensor(actual.detach(), expected.detach(), where)
-    elif isinstance(expected, np.ndarray):
+    elif "numpy" in sys.modules and isinstance(expected, sys.modules["numpy"].ndarray):
         assert_same(torch.tensor(actual), torch.tensor(expected), where)
     elif isinstance(expected, Mapping):
         _assert_equal(list(actual), list(expected), f"{where} has keys")

@@ -71,6 +71,8 @@ def test_the_main_job_in_an_empty_folder(fork, source, library, tmp_path):
 
     assert "answer 42" in torchfork("test", "--only", "dtr")
     assert sorted(path.name for path in here.iterdir()) == [".work", "dist"]
+    torchfork("bundle")
+    assert "{run,check}" in run(sys.executable, next(here.glob("dist/*.pyz")), "--help")
     assert "Run it in a checkout" in torchfork("test", "--only", "lint", status=1)
     assert "Not run: lint and the tool's own tests" in torchfork("test", status=1)
 

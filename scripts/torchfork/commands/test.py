@@ -1,11 +1,11 @@
-"""Build, lint, and run the tool's, DTR's and upstream's tests; other arguments go to DTR's."""
+"""Build, lint, and test the tool, DTR, the bundle and upstream; other arguments go to DTR's."""
 
 import argparse
 import logging
 from dataclasses import replace
 from pathlib import Path
 
-from torchfork import arguments, steps, suites
+from torchfork import arguments, environment, steps, suites
 from torchfork.errors import ConfigError
 from torchfork.source.origin import Origin
 from torchfork.target import Target
@@ -15,7 +15,7 @@ from torchfork.upstream.selections import Shard, load_selection
 log = logging.getLogger(__name__)
 
 FORWARDS = True
-_TEST_PARTS = ("lint", "tool", "dtr", "upstream")
+_TEST_PARTS = ("lint", "tool", "dtr", "bundle", "upstream")
 _CHECKOUT_PARTS = ("lint", "tool")
 
 
@@ -41,15 +41,23 @@ def run(options: argparse.Namespace) -> None:
         if not options.only:
             log.info("Not run: lint and the tool's own tests, which need a checkout of torchfork.")
         parts = [part for part in parts if part not in _CHECKOUT_PARTS]
+    if options.route == "source":
+        if options.only == "bundle":
+            raise ConfigError("--only bundle is for a graft: a source build has no bundle.")
+        parts = [part for part in parts if part != "bundle"]
     # Before the build, which may take hours, so that a mistyped option is said at once.
     request = _upstream_request(target, options) if "upstream" in parts else None
-    python = steps.build_and_install(target) if request or "dtr" in parts else None
+    python = steps.build_and_install(target) if {*parts} - {*_CHECKOUT_PARTS} else None
     if "lint" in parts:
         suites.lint(project)
     if "tool" in parts:
         suites.test_tool(project, options.rest if options.only else [])
     if python and "dtr" in parts:
         suites.test_dtr(project, python, options.rest)
+    if python and "bundle" in parts:
+        with environment.with_stock_torch(target, python) as stock:
+            rest = options.rest if options.only else []
+            suites.test_bundle(project, stock, steps.bundle(target), rest)
     if python and request:
         suite.run(target, python, request)
 

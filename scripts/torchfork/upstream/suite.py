@@ -3,8 +3,7 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZipFile
@@ -83,13 +82,9 @@ def _source(request: Request) -> Path | None:
         return None
 
 
-@contextmanager
-def _baseline(target: Target, python: Interpreter) -> Iterator[Interpreter]:
-    if isinstance(target, SourceTarget):
-        stock = route.build_baseline(target)
-        with ZipFile(stock) as archive:
-            record = wheel.read_record(archive)
-    else:
-        stock, record = target.base.wheel, target.base.unpack(target.project.cache).record
-    with environment.with_other_torch(target, python, stock, record) as other:
-        yield other
+def _baseline(target: Target, python: Interpreter) -> AbstractContextManager[Interpreter]:
+    if not isinstance(target, SourceTarget):
+        return environment.with_stock_torch(target, python)
+    stock = route.build_baseline(target)
+    with ZipFile(stock) as archive:
+        return environment.with_other_torch(target, python, stock, wheel.read_record(archive))
