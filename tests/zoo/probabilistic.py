@@ -35,7 +35,8 @@ class DeepMarkov(Workload):
         with pyro.plate("pieces", self.batch, device=rolls.device):
             for t in pyro.markov(range(len(rolls))):
                 gate, proposal, spread = self.transit(z).chunk(3, dim=1)
-                prior = Normal(torch.lerp(z, proposal, gate.sigmoid()), F.softplus(spread))
+                mean = torch.lerp(z.to(proposal.dtype), proposal, gate.sigmoid())
+                prior = Normal(mean, F.softplus(spread))
                 with pyro.poutine.mask(mask=playing[t]):
                     z = pyro.sample(f"z{t}", prior.to_event(1))
                     pyro.sample(f"x{t}", Bernoulli(logits=self.emit(z)).to_event(1), obs=rolls[t])
