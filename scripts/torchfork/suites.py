@@ -110,6 +110,7 @@ def _environment(project: Project) -> dict[str, str]:
     """Keep the tools' caches out of the checkout, and offline runs off the model hub."""
     tools = project.work / "tools"
     env = {
+        "CUDA_DOUBLE_CACHE": str(tools / "double"),
         "HYPOTHESIS_STORAGE_DIRECTORY": str(tools / "hypothesis"),
         "MYPY_CACHE_DIR": str(tools / "mypy"),
         "RUFF_CACHE_DIR": str(tools / "ruff"),

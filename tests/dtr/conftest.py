@@ -4,6 +4,8 @@ import pytest
 import torch
 from support import seed
 
+from double import plugin
+
 REPORTS = pytest.StashKey[list]()
 
 
@@ -16,7 +18,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "cuda: needs a CUDA GPU, and is skipped without one")
+    plugin.register(config, ["--full"] if config.getoption("full") else [])
     config.stash[REPORTS] = []
 
 
@@ -34,11 +36,6 @@ def pytest_sessionfinish(session):
 @pytest.hookimpl(optionalhook=True)
 def pytest_testnodedown(node):
     node.config.stash[REPORTS] += getattr(node, "workeroutput", {}).get("reports", [])
-
-
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA GPU, and this machine has none")
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -1,0 +1,170 @@
+// The driver API: contexts, kernels compiled at run time, and the virtual
+// memory behind expandable_segments.
+
+#include "api/Stubs.h"
+#include "card/Machine.h"
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+
+using namespace cuda_double;
+
+namespace {
+
+struct PhysicalMemory {
+  int device;
+  size_t bytes;
+};
+
+CUresult notSupported() {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+} // namespace
+
+#define NOT_SUPPORTED(name) \
+  STUB(name) {              \
+    return notSupported();  \
+  }
+
+// NVIDIA's own libraries start with these two. Told that there is no driver,
+// NVRTC still compiles, and one that has no double here fails cleanly.
+STUB(cuInit) {
+  return CUDA_ERROR_NO_DEVICE;
+}
+
+CUresult cuGetExportTable(const void** table, const CUuuid*) {
+  *table = nullptr;
+  return notSupported();
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(
+    const char* name,
+    void** function,
+    unsigned,
+    unsigned long long,
+    cudaDriverEntryPointQueryResult* result) {
+  *function = dlsym(RTLD_DEFAULT, name);
+  if (*function == nullptr) {
+    *function = reinterpret_cast<void*>(&notSupported);
+  }
+  if (result != nullptr) {
+    *result = cudaDriverEntryPointSuccess;
+  }
+  return cudaSuccess;
+}
+
+STUB(
+    cudaGetDriverEntryPoint,
+    const char* name,
+    void** function,
+    unsigned long long flags,
+    cudaDriverEntryPointQueryResult* result) {
+  return cudaGetDriverEntryPointByVersion(name, function, 0, flags, result);
+}
+
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  *text = error == CUDA_ERROR_OUT_OF_MEMORY
+      ? "out of memory"
+      : "not supported by the CUDA double";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice* device, int index) {
+  *device = index;
+  return CUDA_SUCCESS;
+}
+
+// Torch asks only for ways to share memory between processes.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute, CUdevice) {
+  *value = 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
+  *flags = 0;
+  *active = 1;
+  return CUDA_SUCCESS;
+}
+
+CREATES(cuDevicePrimaryCtxRetain)
+CREATES(cuCtxGetCurrent)
+SUCCEEDS(cuCtxSetCurrent)
+CREATES(cuModuleLoadData)
+CREATES(cuModuleGetFunction)
+SUCCEEDS(cuTensorMapEncodeTiled)
+
+CUresult cuLaunchKernel(
+    CUfunction,
+    unsigned,
+    unsigned,
+    unsigned,
+    unsigned,
+    unsigned,
+    unsigned,
+    unsigned,
+    CUstream stream,
+    void**,
+    void**) {
+  launchOn(stream);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationGranularity(
+    size_t* bytes,
+    const CUmemAllocationProp*,
+    CUmemAllocationGranularity_flags) {
+  *bytes = kGranularity;
+  return CUDA_SUCCESS;
+}
+
+STUB(cuMemAddressReserve, CUdeviceptr* address, size_t bytes) {
+  *address = Memory::reserve(bytes).begin;
+  return CUDA_SUCCESS;
+}
+
+STUB(cuMemAddressFree, void* address, size_t bytes) {
+  Memory::unreserve(Range::of(address, bytes));
+  return CUDA_SUCCESS;
+}
+
+STUB(
+    cuMemCreate,
+    PhysicalMemory** memory,
+    size_t bytes,
+    const CUmemAllocationProp* properties) {
+  const int device = properties->location.id;
+  if (!Locked()->charge(device, bytes)) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  *memory = new PhysicalMemory{device, bytes};
+  return CUDA_SUCCESS;
+}
+
+STUB(cuMemRelease, PhysicalMemory* memory) {
+  Locked()->refund(memory->device, memory->bytes);
+  delete memory;
+  return CUDA_SUCCESS;
+}
+
+STUB(cuMemMap, void* address, size_t bytes, size_t, PhysicalMemory* memory) {
+  Locked()->memory.map({Range::of(address, bytes), memory->device});
+  return CUDA_SUCCESS;
+}
+
+// Unlike cudaFree, it waits for nothing.
+STUB(cuMemUnmap, void* address, size_t bytes) {
+  const Locked machine;
+  machine->release(Range::of(address, bytes), machine->streams.host());
+  machine->memory.unmap(Range::of(address, bytes));
+  return CUDA_SUCCESS;
+}
+
+SUCCEEDS(cuMemSetAccess)
+
+// Older releases of torch insist on finding these.
+NOT_SUPPORTED(cuMemExportToShareableHandle)
+NOT_SUPPORTED(cuMemImportFromShareableHandle)
+NOT_SUPPORTED(cuMemsetD32Async)
+NOT_SUPPORTED(cuStreamWriteValue32)
