@@ -12,7 +12,6 @@ import zoo
 
 STEPS = 2
 NEEDS = {
-    "resnet": "torchvision",
     "densenet": "torchvision",
     "gpt2": "transformers",
     "reformer": "transformers",

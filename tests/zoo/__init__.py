@@ -13,6 +13,7 @@ __all__ = ["MODELS", "Workload", "build"]
 MODELS: dict[str, type[Workload]] = {
     "resnet": vision.ResNet,
     "densenet": vision.DenseNet,
+    "vit": vision.ViT,
     "unet": vision.UNet,
     "value_iteration": vision.ValueIteration,
     "lstm": recurrent.UnrolledLSTM,
@@ -21,6 +22,7 @@ MODELS: dict[str, type[Workload]] = {
     "treelstm": recurrent.TreeLSTM,
     "deepspeech": recurrent.DeepSpeech,
     "transformer": attention.Transformer,
+    "llama": attention.Llama,
     "gpt2": attention.GPT2,
     "reformer": attention.Reformer,
     "adaptive_computation": controllers.AdaptiveComputation,

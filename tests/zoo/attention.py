@@ -1,4 +1,4 @@
-"""Transformers, all with dropout on."""
+"""Transformers of text. Those that have dropout have it on."""
 
 import functools
 
@@ -41,6 +41,68 @@ class Transformer(Workload):
             memory_key_padding_mask=source == 0,
         )
         return F.cross_entropy(self.head(decoded).flatten(0, 1), expected.flatten())
+
+
+class LlamaBlock(nn.Module):
+    def __init__(self, width, hidden, heads, key_heads):
+        super().__init__()
+        self.head_width = width // heads
+        linear = functools.partial(nn.Linear, bias=False)
+        self.attention_norm, self.mlp_norm = nn.RMSNorm(width, 1e-5), nn.RMSNorm(width, 1e-5)
+        self.query, self.mix = linear(width, width), linear(width, width)
+        self.key, self.value = (linear(width, key_heads * self.head_width) for _ in range(2))
+        self.gate, self.up = linear(width, hidden), linear(width, hidden)
+        self.down = linear(hidden, width)
+
+    def attend(self, x, cos, sin):
+        def heads(projection):
+            return projection(x).unflatten(-1, (-1, self.head_width)).transpose(1, 2)
+
+        def rotated(vectors):
+            first, second = vectors.chunk(2, dim=-1)
+            return vectors * cos + torch.cat([-second, first], dim=-1) * sin
+
+        query, key, value = rotated(heads(self.query)), rotated(heads(self.key)), heads(self.value)
+        attended = F.scaled_dot_product_attention(
+            query, key, value, is_causal=True, enable_gqa=True
+        )
+        return self.mix(attended.transpose(1, 2).flatten(2))
+
+    def forward(self, x, cos, sin):
+        x = x + self.attend(self.attention_norm(x), cos, sin)
+        normed = self.mlp_norm(x)
+        return x + self.down(F.silu(self.gate(normed)) * self.up(normed))
+
+
+class Llama(Workload):
+    """A decoder with RMS norms, rotary positions, grouped-query attention and gated MLPs."""
+
+    def __init__(
+        self, batch=4, length=64, width=64, hidden=176, depth=4, heads=4, key_heads=2, vocabulary=64
+    ):
+        super().__init__()
+        self.batch, self.length, self.vocabulary = batch, length, vocabulary
+        self.embed = nn.Embedding(vocabulary, width)
+        self.layers = nn.ModuleList(
+            LlamaBlock(width, hidden, heads, key_heads) for _ in range(depth)
+        )
+        self.head = nn.Sequential(nn.RMSNorm(width, 1e-5), nn.Linear(width, vocabulary, bias=False))
+        speeds = torch.logspace(0, -4, width // heads // 2 + 1, dtype=torch.float32)[:-1]
+        angles = torch.outer(torch.arange(length), speeds).repeat(1, 2)
+        self.register_buffer("cos", angles.cos().to(self.embed.weight.dtype))
+        self.register_buffer("sin", angles.sin().to(self.embed.weight.dtype))
+
+    def blocks(self):
+        return self.layers
+
+    def sample(self):
+        return tuple(torch.randint(self.vocabulary, (2, self.batch, self.length)))
+
+    def forward(self, tokens, following):
+        x = self.embed(tokens)
+        for layer in self.layers:
+            x = layer(x, self.cos, self.sin)
+        return F.cross_entropy(self.head(x).flatten(0, 1).float(), following.flatten())
 
 
 class LanguageModel(Workload):

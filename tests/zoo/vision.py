@@ -1,4 +1,4 @@
-"""Convolutional models."""
+"""Models of images."""
 
 import torch
 import torch.nn.functional as F
@@ -7,9 +7,9 @@ from torch import nn
 from zoo.workload import Workload, draw
 
 
-def conv_unit(inputs, outputs, kernel=3, groups=1):
+def conv_unit(inputs, outputs, kernel=3, groups=1, stride=1):
     """Convolution, batch norm and an in-place ReLU."""
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, groups=groups, bias=False)
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
@@ -26,16 +26,69 @@ class ImageClassifier(Workload):
         return F.cross_entropy(self.net(images), labels)
 
 
+class Bottleneck(nn.Module):
+    def __init__(self, inputs, width, stride):
+        super().__init__()
+        outputs = 4 * width
+        self.residual = nn.Sequential(
+            conv_unit(inputs, width, 1),
+            conv_unit(width, width, stride=stride),
+            conv_unit(width, outputs, 1)[:-1],
+        )
+        changes_shape = inputs != outputs or stride != 1
+        self.shortcut = (
+            conv_unit(inputs, outputs, 1, stride=stride)[:-1] if changes_shape else nn.Identity()
+        )
+
+    def forward(self, x):
+        return self.residual(x).add_(self.shortcut(x)).relu_()
+
+
 class ResNet(ImageClassifier):
-    """torchvision's bottleneck ResNet; ``layers=(3, 4, 6, 3)`` is ResNet-50."""
+    """A bottleneck ResNet; ``layers=(3, 4, 6, 3)`` is ResNet-50, as torchvision has it."""
 
     def __init__(self, batch=8, image=96, layers=(2, 1, 1, 1), classes=10):
-        from torchvision.models import resnet
-
-        super().__init__(resnet.ResNet(resnet.Bottleneck, layers, classes), batch, image, classes)
+        net = nn.Sequential(conv_unit(3, 64, 7, stride=2), nn.MaxPool2d(3, 2, 1))
+        inputs = 64
+        for stage, count in enumerate(layers):
+            width = 64 << stage
+            for index in range(count):
+                net.append(Bottleneck(inputs, width, stride=2 if stage and not index else 1))
+                inputs = 4 * width
+        net.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, classes)])
+        super().__init__(net, batch, image, classes)
 
     def blocks(self):
-        return [*self.net.layer1, *self.net.layer2, *self.net.layer3, *self.net.layer4]
+        return [module for module in self.net if isinstance(module, Bottleneck)]
+
+
+class PatchEncoder(nn.Module):
+    def __init__(self, image, patch, width, depth, heads, classes):
+        super().__init__()
+        self.embed = nn.Conv2d(3, width, patch, stride=patch)
+        self.summary = nn.Parameter(torch.zeros(1, 1, width))
+        self.position = nn.Parameter(0.02 * torch.randn((image // patch) ** 2 + 1, width))
+        options = {"dropout": 0.0, "activation": "gelu", "batch_first": True, "norm_first": True}
+        self.layers = nn.Sequential(
+            *(nn.TransformerEncoderLayer(width, heads, 4 * width, **options) for _ in range(depth))
+        )
+        self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
+
+    def forward(self, images):
+        patches = self.embed(images).flatten(2).mT
+        tokens = torch.cat([self.summary.expand(len(images), -1, -1), patches], dim=1)
+        return self.head(self.layers(tokens + self.position)[:, 0])
+
+
+class ViT(ImageClassifier):
+    """A vision transformer; ViT-B has patches of 16, a width of 768, and 12 layers and heads."""
+
+    def __init__(self, batch=8, image=32, patch=4, width=32, depth=4, heads=4, classes=10):
+        net = PatchEncoder(image, patch, width, depth, heads, classes)
+        super().__init__(net, batch, image, classes)
+
+    def blocks(self):
+        return self.net.layers
 
 
 class DenseNet(ImageClassifier):
