@@ -7,18 +7,23 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench import measure, plot, report, targets
+from bench import measure, report, targets
+from bench.gpu import command as gpu
 from bench.plan import LONG, MODELS, SHORT, Kind, contenders_for
 from bench.results import Results
 from bench.workers import Host, Lab, WorkerError
 
 PARTS = ["models", "operator", "scaling", "instruments"]
 # Imported once by each host rather than by every worker.
-PRELOAD = {"resnet50": "torchvision.models", "gpt2": "transformers.models.gpt2.modeling_gpt2"}
+PRELOAD = {"gpt2": "transformers.models.gpt2.modeling_gpt2"}
 
 
-def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+def parse_arguments(argv: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m bench",
+        description=__doc__,
+        epilog="`python -m bench gpu --help` describes the benchmark at real sizes.",
+    )
     kinds = [kind.value for kind in Kind]
     add = parser.add_argument
     add("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
@@ -31,7 +36,7 @@ def parse_arguments(argv: list[str] | None) -> argparse.Namespace:
     add(
         "--stock-python",
         metavar="PYTHON",
-        help="an interpreter with upstream's torch, torchvision and transformers; "
+        help="an interpreter with upstream's torch, and transformers; "
         "default: this one, with the import of torch.dtr stubbed out",
     )
     add("--output", type=Path, metavar="FOLDER", help="gets bench.md, bench.json and bench.svg")
@@ -71,7 +76,7 @@ def run(lab: Lab, options: argparse.Namespace) -> Results:
     if "models" in options.parts:
         for name in options.models:
             contenders = contenders_for(name, options.form, list(map(Kind, options.contenders)))
-            results.races.append(measure.race(lab, name, contenders, options.batch_scale))
+            results.races.append(measure.scaled_race(lab, name, contenders, options.batch_scale))
     if "operator" in options.parts:
         results.small_operator_seconds = measure.small_operator(lab)
     if "scaling" in options.parts:
@@ -81,10 +86,12 @@ def run(lab: Lab, options: argparse.Namespace) -> Results:
     return results
 
 
-def main(argv: list[str] | None = None) -> None:
-    options = parse_arguments(argv)
+def main(argv: list[str]) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%X")
     logging.getLogger("bench").setLevel(logging.INFO)
+    if argv[:1] == ["gpu"]:
+        sys.exit(gpu.main(argv[1:]))
+    options = parse_arguments(argv)
     if options.output:
         options.output.mkdir(parents=True, exist_ok=True)
     # A library that touched CUDA on import would leave the forked workers without it.
@@ -106,8 +113,10 @@ def main(argv: list[str] | None = None) -> None:
         (options.output / "bench.md").write_text(text, encoding="utf-8")
         (options.output / "bench.json").write_text(results.to_json(verdicts), encoding="utf-8")
         if results.races:
+            from bench import plot  # Only this needs matplotlib.
+
             plot.save(results, options.output / "bench.svg")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -15,9 +15,10 @@ from types import SimpleNamespace
 
 
 def serve(connection: Connection) -> None:
-    """Make one job and answer calls to it, until the other end closes."""
+    """Send our process id, make one job, and answer calls to it until the other end closes."""
     from bench import jobs
 
+    connection.send(os.getpid())
     job = None
     while True:
         try:

@@ -1,26 +1,106 @@
 """What runs in a worker process. Methods take and return plain data."""
 
 import contextlib
+import copy
+import ctypes
+import gc
 import hashlib
 import os
 import platform
 import re
+import statistics
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 import zoo
 from bench import meters, rivals
-from bench.plan import NEVER_REACHED, Contender
+from bench.plan import NEVER_REACHED, Contender, Model
+from bench.stopwatch import OperatorStopwatch
 
 
-def _block(allowance: int | None, device: str) -> contextlib.AbstractContextManager:
-    """A budget of `allowance` bytes beyond what exists now; for None, no block at all."""
+class Warm(NamedTuple):
+    """A model after one stock step, its batch, and the host memory that this step left."""
+
+    workload: zoo.Workload
+    batch: tuple
+    retained_bytes: int
+
+
+# The model that this process built last, under the text of its description.
+_warmed: dict[str, Warm] = {}
+
+
+def _idle_bytes(device: str) -> int:
+    """What counts against a limit before a step. On CUDA, this empties the allocator's cache."""
+    if device != "cuda":
+        return 0
+    torch.cuda.empty_cache()
+    return torch.cuda.memory_reserved()
+
+
+def _block(allowance: int | None, device: str, idle: int) -> contextlib.AbstractContextManager:
+    """A budget of `allowance` bytes beyond `idle`; for None, no block at all."""
     if allowance is None:
         return contextlib.nullcontext()
-    existing = torch.cuda.memory_allocated() if device == "cuda" else 0
-    return torch.dtr.budget(existing + allowance, device=device)
+    return torch.dtr.budget(idle + allowance, device=device)
+
+
+def _build(model: Model, device: str) -> zoo.Workload:
+    torch.set_default_dtype(getattr(torch, model.dtype))
+    try:
+        with torch.device(device):
+            return zoo.build(model.zoo_name, device, **model.sizes)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def _twin(workload: zoo.Workload, model: Model, device: str) -> zoo.Workload:
+    """New modules, for a contender to change, over the same weights."""
+    tensors = [*workload.parameters(), *workload.buffers()]
+    twin = copy.deepcopy(workload, {id(tensor): tensor for tensor in tensors})
+    if model.autocast:
+        twin.forward = torch.autocast(device, torch.bfloat16)(twin.forward)
+    return twin
+
+
+def _warm(model: Model, device: str) -> Warm:
+    """The state in which every contender starts.
+
+    What libraries allocate once and keep, such as cuBLAS's workspaces, is thus in nobody's peak
+    and comes out of nobody's budget.
+    """
+    if repr(model) not in _warmed:
+        _warmed.clear()
+        gc.collect()
+        _idle_bytes(device)
+        # A workspace cut from a large cached segment would keep all of that reserved.
+        torch.nn.Linear(8, 8, device=device)(torch.ones(8, 8, device=device)).sum().backward()
+        workload = _build(model, device)
+        batch = workload.next_batch()
+        before = meters.settled_bytes()
+        _twin(workload, model, device).step(batch)
+        workload.zero_grad()
+        _warmed[repr(model)] = Warm(workload, batch, meters.settled_bytes() - before)
+    return _warmed[repr(model)]
+
+
+class Company:
+    """Several jobs in one process, which thus share a CUDA context and a model."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[int, object] = {}
+
+    def start(self, key: int, job: str, *arguments) -> None:
+        self._jobs[key] = globals()[job](*arguments)
+
+    def call(self, key: int, name: str, *arguments):
+        return getattr(self._jobs[key], name)(*arguments)
+
+    def dismiss(self) -> None:
+        self._jobs.clear()
 
 
 class Machine:
@@ -39,75 +119,104 @@ class Machine:
             "threads": torch.get_num_threads(),
             "python": platform.python_version(),
             "torch": str(torch.__version__),
+            "double": hasattr(ctypes.CDLL(None), "double_counters"),
             "has_dtr": hasattr(torch.Tensor, "is_checkpoint"),
         }
+
+    def try_compiler(self, device: str) -> None:
+        """Raise if `torch.compile` cannot work here. A model would take a minute to show that."""
+        torch.compile(lambda x: x + 1)(torch.ones(8, device=device))
 
 
 class Step:
     """One contender's forward and backward pass, always on the same batch and random numbers."""
 
+    CUDA_STEPS = 3  # In a row, for a peak or a time.
+
     def __init__(
-        self, zoo_name: str, sizes: dict, device: str, contender: Contender, allowance: int | None
+        self, model: Model, device: str, contender: Contender, allowance: int | None
     ) -> None:
         self.device, self.allowance = device, allowance
-        self.model = zoo.build(zoo_name, device, **sizes)
-        self.batch = self.model.next_batch()
+        workload, self.batch, self.retained_by_stock = _warm(model, device)
+        self.model = _twin(workload, model, device)
         rivals.prepare(self.model, contender)
+        self._release()
 
     def _reset(self) -> None:
         self.model.zero_grad()
         torch.manual_seed(1)
 
+    def _release(self) -> None:
+        """Leave no gradients, and no cached memory of the GPU, to whoever runs next."""
+        self._reset()
+        self.idle = _idle_bytes(self.device)
+
     def _run(self) -> None:
-        with _block(self.allowance, self.device):
+        with _block(self.allowance, self.device, self.idle):
             self.model.step(self.batch)
 
-    def _digest(self) -> str:
-        digest = hashlib.sha256()
-        for weight in self.model.parameters():
-            digest.update(weight.grad.cpu().numpy().tobytes())
-        return digest.hexdigest()
-
-    def _release(self) -> None:
-        """Leave the GPU's memory to the other workers."""
+    def _seconds(self) -> float:
         self._reset()
+        return meters.seconds(self._run, self.device)
+
+    def _seconds_in_a_row(self) -> list[float]:
+        return [self._seconds() for _ in range(self.CUDA_STEPS)]
+
+    def _gradients(self) -> dict:
+        gradients = [weight.grad for weight in self.model.parameters()]
+        measured = {"gradient_bytes": self.model.gradient_bytes()}
         if self.device == "cuda":
-            torch.cuda.empty_cache()
+            # Its usual backward kernels add in any order, so even stock's bits vary.
+            norms = [torch.linalg.vector_norm(each, dtype=torch.float32) for each in gradients]
+            return measured | {"gradient_norm": torch.stack(norms).norm().item()}
+        digest = hashlib.sha256()
+        for gradient in gradients:
+            digest.update(gradient.numpy().tobytes())
+        return measured | {"gradient_digest": digest.hexdigest()}
 
     def warm_up(self) -> dict:
-        """Run the first step, then measure the memory of the second."""
-        self._reset()
+        """Run the contender's first step, then measure the memory of what follows."""
+        self._release()
         before = meters.settled_bytes()
-        first_seconds = meters.seconds(self._run, self.device)
-        self._reset()
+        measured = {"first_step_seconds": self._seconds()}
+        self._release()
         # Memory that stays from step to step escapes the peak, so it is reported too.
-        retained = meters.settled_bytes() - before
-        measured = {
-            "first_step_seconds": first_seconds,
-            "retained_bytes": retained,
-            "peak_bytes": meters.peak_bytes(self._run, self.device),
-            "gradient_bytes": self.model.gradient_bytes(),
-            "gradient_digest": self._digest(),
-        }
+        measured["retained_bytes"] = self.retained_by_stock + meters.settled_bytes() - before
+        if self.device == "cuda":
+            measured |= meters.cuda_peaks(self._seconds_in_a_row)
+        else:
+            measured["peak_bytes"] = meters.peak_bytes(self._run)
+        measured |= self._gradients()
         self._release()
         return measured
 
     def tensor_peak_bytes(self) -> int:
-        peak = meters.tensor_peak_bytes(self._run, self.device)
-        self._release()
-        return peak
+        return meters.tensor_peak_bytes(self._run)
 
     def time(self) -> dict:
         if self.device == "cuda":
+            self._release()
             self._run()  # Refills the allocator's cache.
-            self._reset()
-        measured = {"seconds": meters.seconds(self._run, self.device)}
+            before = meters.driver_calls()
+            measured = {"seconds": statistics.median(self._seconds_in_a_row())}
+            measured["driver_calls"] = meters.driver_calls() - before
+        else:
+            measured = {"seconds": self._seconds()}
         if self.allowance is not None:
             stats = torch.dtr.stats()
             measured["replayed_share"] = stats.replay_seconds / stats.compute_seconds
             measured["replays"] = stats.rematerializations
         self._release()
         return measured
+
+    def operator_costs(self) -> list[dict]:
+        """The modelled and the timed cost of each kind of call in one step, on CUDA."""
+        self._run()  # Fills the allocator's cache.
+        self._reset()
+        with OperatorStopwatch() as stopwatch:
+            self._run()
+        self._release()
+        return stopwatch.costs()
 
 
 class ObservedStep(Step):
@@ -143,7 +252,7 @@ class SmallOperator:
 
     def time(self) -> float:
         """Seconds for each call, in the quickest of a few runs."""
-        with _block(self.allowance, self.device):
+        with _block(self.allowance, self.device, _idle_bytes(self.device)):
             x = torch.rand(8, device=self.device)
 
             def run() -> None:
@@ -164,9 +273,10 @@ class Chain:
         self.allowance = NEVER_REACHED if managed else None
         if share is not None:
             self.allowance = int(share * length * self.start.nbytes)
+        self.idle = _idle_bytes(device)
 
     def _run(self, length: int) -> None:
-        with _block(self.allowance, self.device):
+        with _block(self.allowance, self.device, self.idle):
             x = self.start
             for _ in range(length):
                 x = x.sin()
@@ -175,7 +285,7 @@ class Chain:
     def overhead_bytes(self) -> int:
         """Peak resident memory that is not tensor data: autograd's graph and DTR's records."""
         self._run(16)
-        peak = meters.peak_bytes(lambda: self._run(self.length), "cpu")
+        peak = meters.peak_bytes(lambda: self._run(self.length))
         if self.device != "cpu":
             return peak
         if self.allowance is None:

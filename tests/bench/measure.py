@@ -1,15 +1,17 @@
 """The experiments: start a worker for each contender, then let them take turns."""
 
 import contextlib
+import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from bench.plan import MODELS, NEVER_REACHED, Contender, Kind
+from bench.plan import MODELS, NEVER_REACHED, Contender, Kind, Model
 from bench.results import Entry, Growth, Race
 from bench.workers import Lab, Worker, WorkerError
 
 log = logging.getLogger(__name__)
 
+NO_RIVAL = "its rival did not run, so there is no memory to match"
 CHAIN_LENGTHS = [3_000, 30_000]
 CHAINS = [
     ("Stock", None, False),
@@ -29,25 +31,31 @@ def _crew() -> Iterator[dict]:
             worker.close()
 
 
-def race(lab: Lab, name: str, contenders: list[Contender], batch_scale: float) -> Race:
-    """Measure every contender on one model. One that fails is reported, unless it is stock."""
+def scaled_race(lab: Lab, name: str, contenders: list[Contender], batch_scale: float) -> Race:
+    """A race on one of `MODELS`, with its batch size multiplied."""
     model = MODELS[name]
     result = Race(name, {**model.sizes, "batch": max(1, round(model.sizes["batch"] * batch_scale))})
+    race(lab, dataclasses.replace(model, sizes=result.sizes), contenders, result)
+    return result
+
+
+def race(lab: Lab, model: Model, contenders: Sequence[Contender], result: Race) -> None:
+    """Measure every contender into `result`. An error is noted there, and stock's is raised too."""
     with _crew() as workers:
         for contender in contenders:
             log.info("%s: warming up: %s", model.title, contender.title)
             entry = Entry(contender)
             result.entries.append(entry)
             host = lab.fork if contender.needs_fork else lab.stock
-            step = ("Step", model.zoo_name, result.sizes, lab.device, contender)
+            step = ("Step", model, lab.device, contender)
             with _noting_failure(entry):
-                entry.budget_bytes = _budget_bytes(result, contender)
+                entry.budget_bytes = _budget_bytes(result, contender, lab.device)
                 unreached = contender.kind is Kind.UNREACHED
                 workers[contender] = host.start(
                     *step, NEVER_REACHED if unreached else entry.budget_bytes
                 )
                 vars(entry).update(workers[contender].call("warm_up"))
-                if contender.kind in (Kind.STOCK, Kind.CHECKPOINT):
+                if lab.device == "cpu" and contender.kind in (Kind.STOCK, Kind.CHECKPOINT):
                     # In a worker of its own, as the profiler might leave the timed one slower.
                     with contextlib.closing(host.start(*step, None)) as profiled:
                         entry.tensor_bytes = profiled.call("tensor_peak_bytes")
@@ -57,7 +65,6 @@ def race(lab: Lab, name: str, contenders: list[Contender], batch_scale: float) -
             if not entry.error:
                 with _noting_failure(entry):
                     _time(entry, workers[entry.contender])
-    return result
 
 
 @contextlib.contextmanager
@@ -65,25 +72,29 @@ def _noting_failure(entry: Entry) -> Iterator[None]:
     try:
         yield
     except WorkerError as error:
+        entry.error = str(error)
         if entry.contender.kind is Kind.STOCK:
             raise
-        entry.error = str(error)
 
 
-def _budget_bytes(result: Race, contender: Contender) -> int | None:
+def _budget_bytes(result: Race, contender: Contender, device: str) -> int | None:
     if contender.kind is Kind.BUDGET:
         return result.bytes_at(contender.share)
     if contender.kind is Kind.MATCHED:
-        rival = result.find(Kind.CHECKPOINT)
+        rival = result.find(contender.rival.kind, contender.rival.share)
         if rival.error:
-            raise WorkerError("per-block checkpoints failed, so there is no memory to match")
-        return rival.tensor_bytes
+            raise WorkerError(NO_RIVAL)
+        if contender.tight:
+            return rival.idle_tensor_bytes + rival.tensor_bytes - rival.idle_bytes
+        # The rival's peak by the measure that a limit has on this device.
+        return rival.peak_bytes if device == "cuda" else rival.tensor_bytes
     return None
 
 
 def _time(entry: Entry, worker: Worker) -> None:
     measured = worker.call("time")
     entry.seconds.append(measured["seconds"])
+    entry.driver_calls += measured.get("driver_calls", 0)
     if "replays" in measured:
         entry.replays.append(measured["replays"])
         entry.replayed_shares.append(measured["replayed_share"])
@@ -105,8 +116,7 @@ def small_operator(lab: Lab) -> dict[str, list[float]]:
 def instruments(lab: Lab) -> dict[str, list[float]]:
     """Seconds for a step of ResNet-50 with the log, a trace or neither, in each round."""
     log.info("The log and the trace")
-    model = MODELS["resnet50"]
-    step = (model.zoo_name, model.sizes, lab.device, Contender(Kind.UNREACHED), NEVER_REACHED)
+    step = (MODELS["resnet50"], lab.device, Contender(Kind.UNREACHED), NEVER_REACHED)
     times: dict[str, list[float]] = {"neither": [], "log": [], "trace": []}
     with contextlib.closing(lab.fork.start("ObservedStep", *step)) as worker:
         worker.call("time_with", "neither")

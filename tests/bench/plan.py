@@ -6,13 +6,18 @@ from enum import Enum
 
 @dataclass(frozen=True)
 class Model:
-    """A model of the zoo, at a size where activations take most of a step's memory."""
+    """A model of the zoo, at a size where activations take most of a step's memory.
+
+    `dtype` is that of the weights. With `autocast`, forward runs under autocast to bfloat16.
+    """
 
     title: str
     zoo_name: str
     sizes: dict
     shares: tuple[float, ...]
     traceable: bool = True
+    dtype: str = "float32"
+    autocast: bool = False
 
 
 MODELS = {
@@ -62,7 +67,7 @@ _TITLES = {
     Kind.UNUSED: "Wheel installed, DTR unused",
     Kind.UNREACHED: "DTR, budget never reached",
     Kind.BUDGET: "DTR at {share:.0%}",
-    Kind.MATCHED: "DTR at the memory of per-block checkpoints",
+    Kind.MATCHED: "DTR at the memory of {rival}",
     Kind.CHECKPOINT: "Per-block checkpoints",
     Kind.SELECTIVE: "Selective checkpoints",
     Kind.COMPILED: "torch.compile, activation_memory_budget={share:g}",
@@ -75,20 +80,29 @@ NEVER_REACHED = 1 << 50
 class Contender:
     """One way to run a step. Only ``BUDGET`` and ``COMPILED`` have a share.
 
-    ``per_block`` compiles each of the model's blocks rather than the whole model.
+    ``per_block`` compiles each of the model's blocks rather than the whole model. ``rival`` is
+    the contender whose memory ``MATCHED`` is given; if ``tight``, only what that one allocates.
     """
 
     kind: Kind
     share: float | None = None
     per_block: bool = False
+    rival: "Contender | None" = None
+    tight: bool = False
 
     @property
     def title(self) -> str:
-        return _TITLES[self.kind].format(share=self.share) + ", per block" * self.per_block
+        rival = self.rival and self.rival.title.lower()
+        title = _TITLES[self.kind].format(share=self.share, rival=rival)
+        return title + ", per block" * self.per_block + ", tight" * self.tight
 
     @property
     def needs_fork(self) -> bool:
         return self.kind is Kind.UNUSED or self.kind in DTR_KINDS
+
+    def and_match(self, tight: bool = False) -> tuple["Contender", "Contender"]:
+        """This contender, and DTR at its memory."""
+        return self, Contender(Kind.MATCHED, rival=self, tight=tight)
 
 
 @dataclass(frozen=True)
@@ -120,7 +134,8 @@ def contenders_for(name: str, form: Form, kinds: list[Kind]) -> list[Contender]:
     everyone = [
         *map(Contender, (Kind.STOCK, Kind.UNUSED, Kind.UNREACHED)),
         *(Contender(Kind.BUDGET, share) for share in shares),
-        *map(Contender, (Kind.CHECKPOINT, Kind.MATCHED, Kind.SELECTIVE)),
+        *Contender(Kind.CHECKPOINT).and_match(),
+        Contender(Kind.SELECTIVE),
         *(
             Contender(Kind.COMPILED, share, form.compile_per_block)
             for share in form.compiled.get(name, ())

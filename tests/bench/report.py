@@ -22,7 +22,7 @@ after the first step, such as kernels and caches, and is not part of the peak.
 """
 _METERS = {
     "cpu": "the kernel's peak resident size",
-    "cuda": "`torch.cuda.max_memory_allocated`",
+    "cuda": "`torch.cuda.max_memory_reserved`",
 }
 _CPU_CAVEATS = """\
 - The resident size includes holes in the heap, so stock's own peak can be above 100%. \
@@ -51,17 +51,20 @@ def markdown(results: Results, verdicts: list[Verdict]) -> str:
     return "\n".join(filter(None, sections))
 
 
-def _table(header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def table(header: list[str], rows: Iterable[list[str]]) -> str:
+    """Columns are padded, so that the text reads well as it is."""
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
 
 
-def _spread(value: Spread) -> str:
-    quartiles = f" ({value.low:.2f}-{value.high:.2f})" if value.low != value.high else ""
-    return f"{value.median:.2f}{quartiles}"
+def spread(value: Spread, digits: int = 2) -> str:
+    low, median, high = (f"{each:.{digits}f}" for each in (value.low, value.median, value.high))
+    return f"{median} ({low}-{high})" if value.low != value.high else median
 
 
-def _mib(size: int | None) -> str:
+def mib(size: int | None) -> str:
     return "" if size is None else f"{size / 2**20:,.0f}"
 
 
@@ -71,13 +74,13 @@ def _targets(verdicts: list[Verdict]) -> str:
             verdict.target,
             verdict.subject,
             f"{verdict.limit:.2f}",
-            _spread(verdict.measured) if verdict.measured else "failed",
+            spread(verdict.measured) if verdict.measured else "failed",
             ("met" if verdict.met else "**missed**") + ", within noise" * verdict.within_noise,
         ]
         for verdict in verdicts
     ]
     header = ["Target", "On", "Ratio at most", "Measured", "Verdict"]
-    return "## Targets\n\n" + _table(header, rows) if rows else ""
+    return "## Targets\n\n" + table(header, rows) if rows else ""
 
 
 def _race(race: Race) -> str:
@@ -98,8 +101,8 @@ def _race(race: Race) -> str:
         notes.append("torch.compile was not run; `--long` includes it.")
     return (
         f"## {model.title}\n\n{sizes.capitalize()}. A stock step allocates "
-        f"{_mib(race.stock.tensor_bytes)} MiB, of which {_mib(race.stock.gradient_bytes)} MiB are "
-        f"gradients.\n\n{_table(header, (_entry(race, entry) for entry in race.finishers))}"
+        f"{mib(race.stock.tensor_bytes)} MiB, of which {mib(race.stock.gradient_bytes)} MiB are "
+        f"gradients.\n\n{table(header, (_entry(race, entry) for entry in race.finishers))}"
         + "".join(f"\n{note}\n" for note in notes)
     )
 
@@ -107,16 +110,22 @@ def _race(race: Race) -> str:
 def _entry(race: Race, entry: Entry) -> list[str]:
     return [
         entry.contender.title,
-        _mib(entry.budget_bytes),
-        _mib(entry.peak_bytes),
+        mib(entry.budget_bytes),
+        mib(entry.peak_bytes),
         f"{race.share_of(entry.peak_bytes):.0%}",
-        _mib(entry.retained_bytes),
+        mib(entry.retained_bytes),
         f"{statistics.median(entry.seconds):.3f}",
-        _spread(entry.time_against(race.stock)),
+        spread(entry.time_against(race.stock)),
         _against_own_baseline(race, entry),
         f"{statistics.median(entry.replayed_shares):.0%}" if entry.replayed_shares else "",
-        "yes" if entry.gradient_digest == race.stock.gradient_digest else "no",
+        same_gradients(entry, race.stock),
     ]
+
+
+def same_gradients(entry: Entry, stock: Entry) -> str:
+    if entry.gradient_digest:
+        return "yes" if entry.gradient_digest == stock.gradient_digest else "no"
+    return f"norm {entry.gradient_norm / stock.gradient_norm:.4f}" if stock.gradient_norm else ""
 
 
 def _against_own_baseline(race: Race, entry: Entry) -> str:
@@ -129,7 +138,7 @@ def _against_own_baseline(race: Race, entry: Entry) -> str:
         return ""
     if baseline is None or baseline is entry or baseline.error:
         return ""
-    return f"{_spread(entry.time_against(baseline))} of {title}"
+    return f"{spread(entry.time_against(baseline))} of {title}"
 
 
 def _small_operator(results: Results) -> str:
@@ -140,12 +149,12 @@ def _small_operator(results: Results) -> str:
         [
             title,
             f"{statistics.median(times[name]) * 1e6:.2f}",
-            _spread(Spread.of_ratios(times[name], times["stock"])),
+            spread(Spread.of_ratios(times[name], times["stock"])),
         ]
         for name, title in titles.items()
     ]
     header = ["`x + x`", "Microseconds", "Time / stock"]
-    return "## One operator on 8 floats\n\n" + _table(header, rows)
+    return "## One operator on 8 floats\n\n" + table(header, rows)
 
 
 def _growth(results: Results) -> str:
@@ -161,5 +170,5 @@ def _growth(results: Results) -> str:
     return (
         "## Ten times the operators\n\nForward and backward through a chain of `sin` on 1 KiB "
         "tensors. Bookkeeping is the peak resident memory that is not tensor data, autograd's own "
-        "graph included.\n\n" + _table(["Contender", "Links", "Seconds", "Bookkeeping, MiB"], rows)
+        "graph included.\n\n" + table(["Contender", "Links", "Seconds", "Bookkeeping, MiB"], rows)
     )

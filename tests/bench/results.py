@@ -33,8 +33,10 @@ class Spread:
 class Entry:
     """One contender on one model. Bytes are those that a step adds, gradients included.
 
-    `peak_bytes` is measured from outside. `tensor_bytes` is the peak of torch's allocator, taken
-    for the contenders from which budgets derive.
+    `peak_bytes` is the memory that the process takes: resident on the CPU, reserved on CUDA.
+    `tensor_bytes` is the peak of what is allocated, which on the CPU is taken only for the
+    contenders from which budgets derive. On CUDA, they add to `idle_bytes` and `idle_tensor_bytes`,
+    and `driver_calls` counts the `cudaMalloc`s and `cudaFree`s of the timed steps.
     """
 
     contender: Contender
@@ -43,9 +45,13 @@ class Entry:
     first_step_seconds: float = 0.0
     peak_bytes: int = 0
     tensor_bytes: int | None = None
+    idle_bytes: int = 0
+    idle_tensor_bytes: int = 0
     retained_bytes: int = 0
     gradient_bytes: int = 0
     gradient_digest: str = ""
+    gradient_norm: float = 0.0
+    driver_calls: int = 0
     seconds: list[float] = field(default_factory=list)
     replayed_shares: list[float] = field(default_factory=list)
     replays: list[int] = field(default_factory=list)

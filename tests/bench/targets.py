@@ -41,7 +41,7 @@ class Verdict:
     within_noise: bool
 
 
-def _verdict(target: str, subject: str, limit: float, measured: Spread | float | None) -> Verdict:
+def verdict(target: str, subject: str, limit: float, measured: Spread | float | None) -> Verdict:
     if measured is None:
         return Verdict(target, subject, limit, None, met=False, within_noise=False)
     if not isinstance(measured, Spread):
@@ -61,7 +61,7 @@ def _times(races: list[Race]) -> Iterator[Verdict]:
             if race.name in models and (entry := race.find(kind, share)):
                 reference = race.find(against)
                 ratio = None if entry.error or reference.error else entry.time_against(reference)
-                yield _verdict(title, MODELS[race.name].title, limit, ratio)
+                yield verdict(title, MODELS[race.name].title, limit, ratio)
 
 
 def _budgets(races: list[Race]) -> Iterator[Verdict]:
@@ -69,23 +69,23 @@ def _budgets(races: list[Race]) -> Iterator[Verdict]:
         ratios = [e.peak_bytes / e.budget_bytes for e in race.finishers if e.budget_bytes]
         if ratios:
             title = "Peak over budget, at worst"
-            yield _verdict(title, MODELS[race.name].title, OVER_BUDGET, max(ratios))
+            yield verdict(title, MODELS[race.name].title, OVER_BUDGET, max(ratios))
 
 
 def _overheads(results: Results) -> Iterator[Verdict]:
     if times := results.small_operator_seconds:
         ratio = Spread.of_ratios(times["budget"], times["stock"])
-        yield _verdict("One operator on 8 floats", "In a budget", SMALL_OPERATOR, ratio)
+        yield verdict("One operator on 8 floats", "In a budget", SMALL_OPERATOR, ratio)
     if times := results.instrument_seconds:
         for name, title in (("log", "With the log on"), ("trace", "Recording a trace")):
             ratio = Spread.of_ratios(times[name], times["neither"])
-            yield _verdict(f"{title}, against without", "ResNet-50", INSTRUMENT, ratio)
+            yield verdict(f"{title}, against without", "ResNet-50", INSTRUMENT, ratio)
     for chain in results.growth:
         if chain.managed:
             short, long = chain.seconds
             ratio = Spread.of_ratios(long, short)
-            yield _verdict("Ten times the operators: time", chain.title, GROWTH, ratio)
+            yield verdict("Ten times the operators: time", chain.title, GROWTH, ratio)
             small, large = chain.overhead_bytes
-            yield _verdict(
+            yield verdict(
                 "Ten times the operators: bookkeeping", chain.title, GROWTH, large / small
             )

@@ -3,8 +3,10 @@
 import contextlib
 import os
 import random
+import signal
 import socket
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -19,22 +21,38 @@ class WorkerError(Exception):
     """A worker raised an exception, or died."""
 
 
+class WorkerLost(WorkerError):
+    """A worker died, or did not answer in time and was killed."""
+
+
 class Worker:
     """A process that holds one job of `bench.jobs`, and calls its methods on request."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+        self._pid: int | None = None
 
-    def call(self, name: str, *arguments):
+    def call(self, name: str, *arguments, timeout: float | None = None):
         """The first call names the job's class, and later ones its methods."""
+        end = None if timeout is None else time.monotonic() + timeout
         try:
             self._connection.send((name, arguments))
-            result, failure = self._connection.recv()
+            self._pid = self._pid or self._receive(end)
+            result, failure = self._receive(end)
+        except TimeoutError:
+            if self._pid:
+                os.kill(self._pid, signal.SIGKILL)
+            raise WorkerLost(f"the worker gave no answer in {timeout:.0f} s") from None
         except (EOFError, OSError) as error:
-            raise WorkerError("the worker process died; its own output says why") from error
+            raise WorkerLost("the worker process died; its own output says why") from error
         if failure:
             raise WorkerError(failure)
         return result
+
+    def _receive(self, end: float | None):
+        if end is not None and not self._connection.poll(max(0, end - time.monotonic())):
+            raise TimeoutError
+        return self._connection.recv()
 
     def close(self) -> None:
         self._connection.close()
@@ -54,18 +72,19 @@ class Host:
                 env={**_QUIET_PROFILER, **os.environ, "PYTHONPATH": os.pathsep.join(paths)},
             )
 
-    def start(self, job: str, *arguments) -> Worker:
+    def start(self, job: str, *arguments, timeout: float | None = None) -> Worker:
         """Fork a worker and make the named job in it."""
         ours, theirs = socket.socketpair()
         # If the host is gone, the call below says so.
         with theirs, contextlib.suppress(ConnectionError):
             socket.send_fds(self._channel, [b"."], [theirs.fileno()])
         worker = Worker(Connection(ours.detach()))
-        worker.call(job, *arguments)
+        worker.call(job, *arguments, timeout=timeout)
         return worker
 
     def close(self) -> None:
         self._channel.close()
+        self._process.kill()  # It may still be importing, and has nothing to save.
         self._process.wait()
 
 
