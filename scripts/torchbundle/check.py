@@ -15,7 +15,7 @@ from torchbundle.benchmark import run_benchmark
 from torchbundle.bundle import Bundle
 from torchbundle.call import RESULTS_FILE, Call
 from torchbundle.installation import install
-from torchbundle.machine import Machine
+from torchbundle.machine import NO_GPU, Machine
 from torchbundle.results import Outcome, Result, Results
 from torchbundle.stages import BENCHMARK, Stage
 from torchbundle.stock import find_stock
@@ -60,7 +60,7 @@ def check(
 
 def _work_on(call: Call, stage: Stage, most_cut_offs: float) -> None:
     if stage.needs_gpu and not call.results.machine.gpus:
-        call.record(stage.name, Result(stage.name, Outcome.NOT_RUN, "torch sees no GPU"))
+        call.record(stage.name, Result(stage.name, Outcome.NOT_RUN, NO_GPU))
         call.enlist(stage, [])
         return
     print(stage.name, flush=True)

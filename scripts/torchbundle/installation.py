@@ -36,8 +36,9 @@ class Installation:
 
     def environment(self, *more_paths: Path) -> dict[str, str]:
         """Return the variables under which Python, and every Python it starts, imports the fork."""
-        paths = [self.folder / "graft", *more_paths, os.environ.get("PYTHONPATH")]
-        return {**os.environ, "PYTHONPATH": os.pathsep.join(str(path) for path in paths if path)}
+        theirs = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+        paths = map(os.path.abspath, [str(self.folder / "graft"), *map(str, more_paths), *theirs])
+        return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
 
 def install(bundle: Bundle, site: Path) -> Installation:

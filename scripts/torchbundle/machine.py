@@ -11,12 +11,13 @@ from torchbundle import BundleError
 from torchbundle.child import describe_exit, started
 from torchbundle.installation import Installation
 
+NO_GPU = "torch sees no GPU"
 _PROBE = """
-import json, os, sys, torch.dtr
+import json, sys, double, torch.dtr
 count = torch.cuda.device_count() if torch.cuda.is_available() else 0
 gpus = [torch.cuda.get_device_name(index) for index in range(count)]
 with open(sys.argv[1], "w") as file:
-    json.dump({"gpus": gpus, "is_double": any("Stand-in" in name for name in gpus)}, file)
+    json.dump({"gpus": gpus, "is_double": bool(gpus) and double.is_loaded()}, file)
 """
 
 
@@ -41,6 +42,13 @@ class Machine:
     @property
     def has_real_gpu(self) -> bool:
         return bool(self.gpus) and not self.is_double
+
+    @property
+    def unfit_marks(self) -> dict[str, str]:
+        """Why not to run tests with these marks: they would go to the double, and pass for ours."""
+        if not self.gpus:
+            return dict.fromkeys(("cuda", "gpu", "double"), NO_GPU)
+        return {} if self.is_double else {"double": "it is for the double, not for a GPU"}
 
     @property
     def name(self) -> str:

@@ -21,9 +21,10 @@ Report = pytest.CollectReport | pytest.TestReport
 
 
 class Recorder:
-    def __init__(self, events: Path, leave_out: set[str]) -> None:
+    def __init__(self, events: Path, leave_out: set[str], unfit_marks: dict[str, str]) -> None:
         self._events = events
         self._leave_out = leave_out
+        self._unfit_marks = unfit_marks
         self._missing: str | None = None  # the library for lack of which the test or file failed
         self._reports: list[pytest.TestReport] = []
 
@@ -38,7 +39,16 @@ class Recorder:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         self._write(event="listed", tests=[item.nodeid for item in items])
-        items[:] = [item for item in items if item.nodeid not in self._leave_out]
+        unfit = {
+            item.nodeid: self._unfit_marks[mark.name]
+            for item in items
+            for mark in item.iter_markers()
+            if mark.name in self._unfit_marks
+        }
+        for test, reason in unfit.items():
+            self._write(event="end", test=test, outcome=Outcome.NOT_RUN, reason=reason, detail="")
+        leave_out = self._leave_out | unfit.keys()
+        items[:] = [item for item in items if item.nodeid not in leave_out]
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -110,5 +120,5 @@ def _is_cuda_broken() -> bool:
 if __name__ == "__main__":
     job = json.loads(Path(sys.argv.pop()).read_bytes())  # upstream's test tools parse sys.argv
     faulthandler.register(signal.SIGUSR1, file=os.dup(2))
-    recorder = Recorder(Path(job["events"]), set(job["leave_out"]))
+    recorder = Recorder(Path(job["events"]), set(job["leave_out"]), job["unfit_marks"])
     sys.exit(pytest.main(job["arguments"], plugins=[recorder]))

@@ -4,14 +4,16 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-_MAY_USE_CUDA = re.compile(rb"cuda|device", re.IGNORECASE)  # to import no more files than needed
+_MAY_USE_CUDA = re.compile(
+    rb"cuda|device|gpu|double", re.IGNORECASE
+)  # to import no more files than needed
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
     patterns: tuple[str, ...] = ()  # a file belongs to the first stage that it matches
-    needs_gpu: bool = True  # and then takes only the tests that are marked cuda
+    needs_gpu: bool = True  # and then takes only the tests of CUDA
 
     def files(self, folder: Path) -> list[Path]:
         earlier = [each for stage in STAGES[: STAGES.index(self)] for each in stage.patterns]

@@ -81,11 +81,14 @@ def _run_pytest(call: Call, stage: Stage, files: list[str], leave_out: set[str])
     with tempfile.TemporaryDirectory(prefix="dtr-check-", ignore_cleanup_errors=True) as folder:
         events, job = Path(folder, "events"), Path(folder, "job")
         events.touch()
-        selection = ["-m", "cuda"] if stage.needs_gpu else []
-        arguments = [*_OPTIONS, f"--basetemp={folder}/tests", *selection, *files]
-        job.write_text(
-            json.dumps({"arguments": arguments, "events": str(events), "leave_out": [*leave_out]})
-        )
+        selection = ["-m", "cuda or gpu or double"] if stage.needs_gpu else []
+        order = {
+            "arguments": [*_OPTIONS, f"--basetemp={folder}/tests", *selection, *files],
+            "events": str(events),
+            "leave_out": [*leave_out],
+            "unfit_marks": call.results.machine.unfit_marks,
+        }
+        job.write_text(json.dumps(order))
         command = ["-m", "torchbundle.recorder", str(job)]
         with started(call.installation, command, call.log(stage)) as child:
             _supervise(call, stage, child, events)

@@ -19,6 +19,7 @@ sys.exit(int(os.environ.get("BENCH", 0)))
 FILES = ["smoke", "zoo", "cuda_streams", "cuda_memory", "another"]
 SUITE = {
     "pyproject.toml": "[tool.pytest.ini_options]\nxfail_strict = true\n",
+    "tests/double.py": "import os\nis_loaded = lambda: 'DOUBLE' in os.environ\n",
     "tests/bench/__main__.py": BENCH,
     **{f"tests/dtr/test_{name}.py": FINE for name in FILES},
 }
@@ -37,6 +38,8 @@ def test_imports_or_skips(): pytest.importorskip("no_such_library")
 def test_lacks_part_of_torch(): import torch.no_such_module
 @pytest.mark.xfail(reason="a cause")
 def test_gap(): assert False
+@pytest.mark.double
+def test_of_the_double(): pass
 @pytest.fixture
 def untidy(): yield; assert False
 def test_untidy(untidy): pass
@@ -80,10 +83,11 @@ def test_goes_in_order_resumes_and_names_the_device(fork):
 
 
 def test_never_passes_without_a_gpu(fork):
-    host = Host.of(fork, SUITE)
+    smoke = "def test_cpu(): pass\nimport pytest\n@pytest.mark.cuda\ndef test_cuda(): pass\n"
+    host = Host.of(fork, SUITE | {"tests/dtr/test_smoke.py": smoke})
     output = check(host, status=4, GPUS="")
-    assert "Nothing failed on no GPU: 1 passed, 0 failed, 5 not run." in output
-    assert "The double is not a GPU" in check(host, "--output=out", status=4, GPUS="Stand-in GPU")
+    assert "Nothing failed on no GPU: 1 passed, 0 failed, 6 not run." in output
+    assert "The double is not a GPU" in check(host, "--output=out", status=4, DOUBLE="1")
     assert "--size=tiny" in (host.folder / "out/benchmark.log").read_text()
 
 
@@ -105,14 +109,15 @@ def test_survives_every_trouble_and_says_which_it_was(fork):
         return {name for name, result in found.items() if result["outcome"] == outcome}
 
     assert having("passed") == {"fine", "asks_for_time", "after_a_fault"}
-    assert having("not run") == {"imports", "imports_or_skips", "zoo_needs_a_library.py"}
+    lack_a_library = {"imports", "imports_or_skips", "zoo_needs_a_library.py"}
+    assert having("not run") == {*lack_a_library, "of_the_double"}
     assert having("known gap") == {"gap"}
     assert having("failed") == {
         *("wrong", "crashes", "exits", "hangs", "faults", "lacks_part_of_torch", "untidy"),
         *("zoo_import_crashes.py", "zoo_unreadable.py", "streams, outside any test", "memory"),
         "python -m bench gpu",
     }
-    assert all("no_such_library" in found[name]["reason"] for name in having("not run"))
+    assert all("no_such_library" in found[name]["reason"] for name in lack_a_library)
     assert "signal 6" in found["crashes"]["reason"]
     assert "in test_hangs" in found["hangs"]["detail"]
 
