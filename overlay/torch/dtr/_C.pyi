@@ -28,6 +28,9 @@ def hand_out(tensors: list[Tensor], /) -> None:
 def share(storage: UntypedStorage, /) -> None:
     """Note that the storage may be written through an alias from now on."""
 
+def follow_mem_pools() -> None:
+    """Note from now on, outside blocks too, which CUDA pool each thread allocates from."""
+
 def is_active() -> bool:
     """Return whether a budget is open or a managed tensor lives."""
 

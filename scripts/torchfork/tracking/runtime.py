@@ -73,7 +73,8 @@ class Runtime:
         )
         if is_kept:
             return Handling.KEPT
-        races = self._lists(operator, "kRaces") or self._lists(operator, "kRacesOnCuda")
+        titles = ("kRaces", "kRacesOnCuda", "kAlwaysRacesOnCuda")
+        races = any(self._lists(operator, title) for title in titles)
         return Handling.RACING if races else Handling.REPLAYED
 
     def doubt(self, operator: Operator) -> str | None:

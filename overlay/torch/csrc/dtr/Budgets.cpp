@@ -126,6 +126,14 @@ Budgets::Usage Budgets::usage(Pool pool) const {
   return tightest;
 }
 
+int64_t Budgets::limit(Pool pool) const {
+  int64_t least = kUnlimited;
+  for (const auto& budget : open_) {
+    least = std::min(least, limitOf(*budget, pool));
+  }
+  return suspended ? kUnlimited : least;
+}
+
 void Budgets::setSwitches(const Switches& switches) {
   switches_ = switches;
   policy_.sampling = switches.sampling;
@@ -225,11 +233,12 @@ Value* Budgets::pickVictim(Pool pool) {
   return victim;
 }
 
-bool Budgets::evictSome(Pool pool, size_t bytes) {
+bool Budgets::evictSome(Pool pool, size_t bytes, Need need) {
   size_t freed = 0;
   while (freed < bytes) {
     Value* victim = pickVictim(pool);
-    if (victim == nullptr) {
+    if (victim == nullptr ||
+        (need == Need::Spare && !Policy::isSpare(*victim))) {
       break;
     }
     const size_t size = victim->bytes;

@@ -62,6 +62,13 @@ struct Timers {
   double scoring = 0;
 };
 
+// How badly memory is wanted.
+enum class Need : uint8_t {
+  // It would only lie better. See Policy::isSpare().
+  Spare,
+  Any,
+};
+
 // The open budgets: enforces their limits and keeps their statistics. All but
 // blockOpen() needs the runtime's lock.
 class Budgets {
@@ -99,6 +106,8 @@ class Budgets {
   };
   // By the open budget that has the least room in the pool.
   Usage usage(Pool pool) const;
+  // The least limit that holds now, on a GPU.
+  int64_t limit(Pool pool) const;
 
   const Switches& switches() const {
     return switches_;
@@ -114,7 +123,10 @@ class Budgets {
   // The most that tensors and cached pages may take on the host.
   int64_t hostCeiling() const;
   // Evicts at least `bytes` if it can. Returns whether it evicted anything.
-  bool evictSome(Pool pool, size_t bytes);
+  bool evictSome(Pool pool, size_t bytes, Need need = Need::Any);
+  double spareCost(const Value& value) {
+    return policy_.spareCost(value);
+  }
   bool evict(Value& value);
   void evictAll();
 

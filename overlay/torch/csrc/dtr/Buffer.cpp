@@ -20,6 +20,11 @@ c10::DataPtr& pointerOf(c10::StorageImpl& storage) {
   return storage._mutable_data_ptr_no_checks();
 }
 
+auto& deviceBlocks() {
+  static auto* buffers = new ska::flat_hash_map<void*, Buffer*>();
+  return *buffers;
+}
+
 } // namespace
 
 #if __has_include(<c10/core/StorageMaterializer.h>)
@@ -125,8 +130,10 @@ struct Tripwire {
 
 Buffer::Buffer(c10::DataPtr data, size_t bytes)
     : Value(poolOf(data.device()), bytes),
-      data_(std::move(data)),
-      device_(data_.device()) {}
+      stream(currentStream(data.device())),
+      device_(data.device()) {
+  exchangeBytes(std::move(data));
+}
 
 Buffer::Buffer(const c10::Storage& storage)
     : Buffer(
@@ -135,6 +142,10 @@ Buffer::Buffer(const c10::Storage& storage)
   storage_ = storage.unsafeGetStorageImpl();
   weak_storage_ = storage.getWeakStorageImpl();
   install();
+}
+
+Buffer::~Buffer() {
+  takeBytes();
 }
 
 bool Buffer::canWatch(c10::StorageImpl& storage) {
@@ -153,12 +164,17 @@ Buffer* Buffer::behind(const c10::DataPtr& pointer) {
   return buffer != nullptr ? buffer : Tripwire::behind(pointer);
 }
 
+Buffer* Buffer::onDeviceAt(void* block) {
+  const auto it = deviceBlocks().find(block);
+  return it != deviceBlocks().end() ? it->second : nullptr;
+}
+
 bool Buffer::unwatch() {
   if (!retainStorage()) {
     return false;
   }
   uninstall();
-  storage_->set_data_ptr_noswap(std::exchange(data_, {}));
+  storage_->set_data_ptr_noswap(takeBytes());
   storage_ = nullptr;
   weak_storage_.reset();
   return true;
@@ -169,7 +185,7 @@ void Buffer::setBytes(c10::DataPtr data) {
     // Evicted while its storage was dying, and so never freed.
     return;
   }
-  data_ = std::move(data);
+  exchangeBytes(std::move(data));
   if (retainStorage()) {
     Tripwire::allowAccess(*storage_);
     pointerOf(*storage_).release_context();
@@ -187,7 +203,7 @@ void Buffer::dropBytes() {
     // The dying storage's deleter will look for us by this address.
     return;
   }
-  data_.clear();
+  takeBytes();
 }
 
 void Buffer::refresh() {
@@ -218,7 +234,7 @@ void Buffer::onDeath(void* context) {
   c10::StorageImpl* storage = std::exchange(buffer.storage_, nullptr);
   buffer.weak_storage_.reset();
   if (!buffer.resident || (tripped && buffer.producer != nullptr)) {
-    buffer.data_.clear();
+    buffer.takeBytes();
     runtime().graph.surrender(buffer);
   }
   buffer.lost = tripped && buffer.producer == nullptr;
@@ -226,6 +242,16 @@ void Buffer::onDeath(void* context) {
   if (active_log != nullptr) {
     active_log->release(storage);
   }
+}
+
+c10::DataPtr Buffer::exchangeBytes(c10::DataPtr data) {
+  if (device_.is_cuda()) {
+    deviceBlocks().erase(data_.get());
+    if (data) {
+      deviceBlocks()[data.get()] = this;
+    }
+  }
+  return std::exchange(data_, std::move(data));
 }
 
 // A storage must not be changed while another thread destroys it.

@@ -2,6 +2,7 @@
 
 #include <c10/core/Storage.h>
 #include <c10/core/Stream.h>
+#include <torch/csrc/dtr/Allocators.h>
 #include <torch/csrc/dtr/core/Node.h>
 
 #include <optional>
@@ -36,6 +37,7 @@ struct Traits {
   bool pinned = false;
   // A parameter's gradient, or computed from one by an optimizer.
   bool gradient = false;
+  MemPoolId mem_pool;
 };
 
 // Note [Watching a storage]
@@ -56,6 +58,7 @@ class Buffer final : public Value {
   Buffer(c10::DataPtr data, size_t bytes);
   // Starts watching.
   explicit Buffer(const c10::Storage& storage);
+  ~Buffer() override;
 
   // False for memory that others can write without going through the storage.
   static bool canWatch(c10::StorageImpl& storage);
@@ -64,6 +67,8 @@ class Buffer final : public Value {
   static inline c10::DeleterFnPtr slice_deleter = nullptr;
   // The buffer that a storage's pointer stands in for, if it is a stand-in.
   static Buffer* behind(const c10::DataPtr& pointer);
+  // The buffer that owns a block of a GPU's memory, if any does.
+  static Buffer* onDeviceAt(void* block);
 
   // Null once the storage is dead or no longer watched.
   c10::StorageImpl* storage() const {
@@ -80,7 +85,7 @@ class Buffer final : public Value {
   // nothing done, if another thread is destroying the storage.
   bool unwatch();
   c10::DataPtr takeBytes() {
-    return std::exchange(data_, {});
+    return exchangeBytes({});
   }
   void setBytes(c10::DataPtr data);
   void dropBytes() override;
@@ -99,13 +104,14 @@ class Buffer final : public Value {
   Traits traits;
   // Why it has no producer, for messages.
   const char* kept_because = nullptr;
-  // The stream that it was computed on; none on the host.
-  std::optional<c10::Stream> stream;
+  // The stream that computed it, or first read it; none on the host.
+  const std::optional<c10::Stream> stream;
   // A raw write may have changed it before we could take a copy.
   bool lost = false;
 
  private:
   static void onDeath(void* buffer);
+  c10::DataPtr exchangeBytes(c10::DataPtr data);
   bool retainStorage();
   void install();
   void uninstall();
@@ -127,12 +133,11 @@ class Buffer final : public Value {
   friend struct Tripwire;
 };
 
-// None on the host.
-std::optional<c10::Stream> currentStream(c10::Device device);
 // Memory from the device's allocator, and so within the budget.
 c10::Allocator* allocatorFor(c10::Device device);
 c10::DataPtr allocateBytes(c10::Device device, size_t bytes);
-// The copy is aligned as the source is: BLAS results can depend on that.
+// On the current stream. The copy is aligned as the source is: BLAS results can
+// depend on that.
 c10::DataPtr copyBytes(const void* source, c10::Device device, size_t bytes);
 
 } // namespace torch::dtr

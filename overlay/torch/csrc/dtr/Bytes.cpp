@@ -30,13 +30,6 @@ at::Tensor asTensor(const void* address, c10::Device device, size_t bytes) {
 
 } // namespace
 
-std::optional<c10::Stream> currentStream(c10::Device device) {
-  if (!device.is_cuda()) {
-    return std::nullopt;
-  }
-  return c10::impl::getDeviceGuardImpl(c10::kCUDA)->getStream(device);
-}
-
 c10::Allocator* allocatorFor(c10::Device device) {
   return device.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator()
                           : c10::GetCPUAllocator();
@@ -57,7 +50,7 @@ c10::DataPtr copyBytes(const void* source, c10::Device device, size_t bytes) {
   if (device.is_cpu()) {
     std::memcpy(target, source, bytes);
   } else {
-    // On the current stream, and unseen by modes, autograd and ourselves.
+    // Unseen by modes, autograd and ourselves.
     const c10::impl::ForceDispatchKeyGuard backend_only(
         {},
         c10::DispatchKeySet(c10::DispatchKeySet::FULL) -

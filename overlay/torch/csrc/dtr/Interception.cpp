@@ -13,6 +13,7 @@
 
 #include <torch/csrc/dtr/Interception.h>
 
+#include <ATen/Context.h>
 #include <torch/csrc/dtr/Kernels.h>
 #include <torch/csrc/dtr/Private.h>
 
@@ -54,6 +55,27 @@ const Names kRawComposites = {
     "aten::quantile.scalar",
     "aten::quantile.scalar_out",
 };
+
+// With cuDNN, they look for one block of memory behind their weights.
+const Names kRecurrentLayers = {
+    "aten::gru.data",
+    "aten::gru.input",
+    "aten::lstm.data",
+    "aten::lstm.input",
+    "aten::rnn_relu.data",
+    "aten::rnn_relu.input",
+    "aten::rnn_tanh.data",
+    "aten::rnn_tanh.input",
+};
+
+void runRecurrentLayer(
+    const c10::OperatorHandle& op,
+    c10::DispatchKeySet keys,
+    Stack* stack) {
+  const bool raw = keys.has_backend(c10::BackendComponent::CUDABit) &&
+      at::globalContext().userEnabledCuDNN();
+  (raw ? runRawComposite : runLengthReader)(op, keys, stack);
+}
 
 // It is a raw composite only on the CPU, and when no gradient is wanted.
 void runMaxPool1d(
@@ -132,6 +154,7 @@ class Interceptor {
     intercept(*find("aten::_lazy_clone"), boxed<&runAsynchronous>());
     interceptComposites(kLengthReaders, boxed<&runLengthReader>());
     interceptComposites(kRawComposites, boxed<&runRawComposite>());
+    interceptComposites(kRecurrentLayers, boxed<&runRecurrentLayer>());
     interceptComposites({"aten::max_pool1d"}, boxed<&runMaxPool1d>());
   }
 

@@ -1,5 +1,6 @@
 #include <torch/csrc/dtr/Invocation.h>
 
+#include <ATen/Context.h>
 #include <c10/core/GradMode.h>
 #include <torch/csrc/dtr/Interception.h>
 #include <torch/csrc/dtr/Lock.h>
@@ -30,7 +31,8 @@ bool coversStorage(const at::Tensor& tensor) {
 
 bool Invocation::run() {
   collectOperands();
-  if (owner_ == Owner::Nobody && !any_watched_) {
+  followStreams();
+  if ((owner_ == Owner::Nobody && !any_watched_) || poisonsNewMemory()) {
     return false;
   }
   checkOutputFiles();
@@ -66,6 +68,18 @@ bool Invocation::run() {
     runtime_.budgets.evictAll();
   }
   return true;
+}
+
+// With deterministic algorithms, `empty` fills its result with NaN or the like.
+// That is no more a value than what it hides, and its maker is about to write
+// through a pointer, as torch.tensor() does.
+bool Invocation::poisonsNewMemory() {
+  const at::Context& context = at::globalContext();
+  return context.deterministicAlgorithms() &&
+      context.deterministicFillUninitializedMemory() && !any_watched_ &&
+      op_.name == "aten::fill_.Scalar" && operands_.size() == 1 &&
+      storages_.isFirstFill(
+          operands_[0].storage->_mutable_data_ptr_no_checks().get());
 }
 
 void Invocation::collectOperands() {
@@ -104,6 +118,26 @@ void Invocation::collectOperands() {
   owner_ = ownerOfResults(owner);
 }
 
+// See Note [Streams].
+void Invocation::followStreams() {
+  if (!device_.is_cuda()) {
+    return;
+  }
+  Streams& streams = runtime_.streams;
+  bool differentiated = false;
+  for (const Operand& operand : operands_) {
+    streams.catchUp(operand.storage->device());
+    differentiated |= operand.tensor && operand.tensor->requires_grad();
+  }
+  if (differentiated && c10::GradMode::is_enabled()) {
+    streams.noteDifferentiated(device_);
+  }
+  // Autograd gives such a gradient to recordStream() without an operator.
+  if (streams.gradientsCross() && runningAutogradNode()) {
+    keep(kCrossesStreams);
+  }
+}
+
 void Invocation::holdOperands(Hold& hold) {
   for (Operand& operand : operands_) {
     if (operand.role != Role::Shape) {
@@ -121,10 +155,6 @@ void Invocation::holdOperands(Hold& hold) {
       keep(kReadsShared);
     }
     reads_gradient_ |= buffer->traits.gradient;
-    // Its memory would go back to its own stream while this one reads it.
-    if (buffer->stream && buffer->stream != currentStream(buffer->device())) {
-      storages_.pin(operand.storage, kCrossesStreams);
-    }
     if (isWrite(operand.role)) {
       runtime_.dropHistoryIfHeavy(buffer);
     }
@@ -200,6 +230,7 @@ void Invocation::beginWrites() {
       keep(kLengths);
     } else if (operand.role == Role::Overwrite && claimNew(write.storage)) {
       write.traits.owner = owner_;
+      write.traits.mem_pool = currentMemPool(device_);
     } else if (operand.role != Role::Scratch) {
       keep(kWritesKept);
     }
@@ -247,7 +278,7 @@ void Invocation::execute() {
   }
   timed_ = device_.is_cpu() && !runtime_.budgets.deterministic();
   const Stopwatch stopwatch;
-  runKernel(op_, keys_, stack_, op_.isBenchmarking(values_, device_));
+  workspaces_ = runKernel(op_, keys_, stack_);
   if (timed_) {
     // Never zero, which the policy would take for "nobody needs it".
     cost_ = stopwatch.seconds() + 1e-9;
@@ -299,9 +330,9 @@ void Invocation::adoptResults() {
       }
       const c10::Storage& storage = tensor.storage();
       if (isFresh(storage) && !isOperand(storage.unsafeGetStorageImpl())) {
-        Buffer& buffer =
-            watchResult(storage, {owner_, /*pinned=*/false, reads_gradient_});
-        addOutput(buffer, &tensor, {false, position});
+        const Traits traits{
+            owner_, /*pinned=*/false, reads_gradient_, currentMemPool(device_)};
+        addOutput(watchResult(storage, traits), &tensor, {false, position});
       }
     });
   }
@@ -321,7 +352,6 @@ Buffer& Invocation::watchResult(const c10::Storage& storage, Traits traits) {
   traits.pinned |= phase_ == Phase::Accumulating;
   traits.gradient |= phase_ == Phase::Accumulating;
   Buffer& buffer = storages_.watch(storage, traits);
-  buffer.stream = currentStream(buffer.device());
   buffer.kept_because = why_kept_;
   made_.push_back(&buffer);
   return buffer;
@@ -362,8 +392,12 @@ void runAten(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
     if (Invocation(op, keys, stack, caller).run()) {
       return;
     }
+    if (op.locks_while_allocating) {
+      runKernel(op, keys, stack);
+      return;
+    }
   }
-  runKernel(op, keys, stack, /*benchmarking=*/false);
+  runKernel(op, keys, stack);
 }
 
 } // namespace torch::dtr

@@ -33,7 +33,6 @@ constexpr const char* kWritesKept = "it writes to a tensor that is kept";
 constexpr const char* kWritesTwice = "it writes to one storage twice";
 constexpr const char* kReadsShared = "it reads memory that others can write";
 constexpr const char* kCrossesDevices = "it moves data between devices";
-constexpr const char* kCrossesStreams = "it is used on another stream";
 
 // Identity and aliasing of arguments are looked for among this many.
 constexpr size_t kMaxCompared = 16;
@@ -87,7 +86,9 @@ class Invocation {
   }
 
   // Running it: Invocation.cpp.
+  bool poisonsNewMemory();
   void collectOperands();
+  void followStreams();
   void holdOperands(Hold& hold);
   void decideWhetherReplayable();
   void decideWrite(Operand& operand);
@@ -135,6 +136,7 @@ class Invocation {
   // Null for as long as the call can be replayed.
   const char* why_kept_ = nullptr;
   std::unique_ptr<RandomState> random_state_;
+  std::unique_ptr<Workspaces> workspaces_;
   double cost_ = 0;
   bool timed_ = false;
 };

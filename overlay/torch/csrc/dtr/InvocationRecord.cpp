@@ -80,10 +80,12 @@ Value& Invocation::saveInput(const Operand& operand) {
   }
   const c10::Storage& storage = operand.tensor->storage();
   if (isVolatile(operand)) {
+    c10::DataPtr copy;
+    runtime_.streams.runExtra(currentStream(storage.device()), [&] {
+      copy = copyBytes(storage.data(), storage.device(), storage.nbytes());
+    });
     return runtime_.graph.add(
-        std::make_unique<Buffer>(
-            copyBytes(storage.data(), storage.device(), storage.nbytes()),
-            storage.nbytes()));
+        std::make_unique<Buffer>(std::move(copy), storage.nbytes()));
   }
   Buffer* watched = storages_.find(operand.storage);
   return watched != nullptr
@@ -130,6 +132,7 @@ void Invocation::recordRecipe() {
   recipe->timed = timed_;
   recipe->backward = phase_ != Phase::Forward;
   recipe->random_state = std::move(random_state_);
+  recipe->workspaces = std::move(workspaces_);
   std::vector<Value*> outputs;
   for (const Output& output : outputs_) {
     outputs.push_back(output.buffer);

@@ -71,6 +71,7 @@ void runWithArgumentsHeld(
             logged.push_back({storage, /*read=*/true, written});
           }
           hold.add(storage);
+          runtime().streams.catchUp(storage->device());
         });
     hold.restore();
     owner = ownerOfResults(owner);

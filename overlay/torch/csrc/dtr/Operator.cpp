@@ -6,9 +6,7 @@
 #include <c10/core/AutogradState.h>
 
 #include <algorithm>
-#include <sstream>
 #include <string_view>
-#include <unordered_set>
 
 namespace torch::dtr {
 namespace {
@@ -90,17 +88,64 @@ const Names kRaces = {
     "max_unpool*",
     "put*"};
 const Names kRacesOnCuda = {
+    "_adaptive_avg_pool2d_backward",
+    "_adaptive_avg_pool3d_backward",
     "_ctc_loss",
+    "_ctc_loss_backward",
+    "_cudnn_attention_backward",
     "_cudnn_ctc_loss",
+    "_efficient_attention_backward",
+    "_embedding_bag_backward",
+    "_embedding_bag_dense_backward",
+    "_flash_attention_backward",
+    "_scaled_dot_product_cudnn_attention_backward",
+    "_scaled_dot_product_efficient_attention_backward",
+    "_scaled_dot_product_flash_attention_backward",
+    "_upsample_bicubic2d_aa_backward",
+    "_upsample_bilinear2d_aa_backward",
+    "adaptive_avg_pool3d_backward",
+    "adaptive_max_pool2d_backward",
+    "avg_pool3d_backward",
     "bincount",
+    "cudnn_grid_sampler_backward",
     "cumsum*",
+    "embedding_dense_backward",
+    "fractional_max_pool2d_backward",
+    "fractional_max_pool3d_backward",
+    "grid_sampler_2d_backward",
+    "grid_sampler_3d_backward",
     "histc",
     "index_add*",
     "index_reduce*",
     "kthvalue",
+    "max_pool3d_with_indices_backward",
     "median",
+    "multinomial",
     "nanmedian",
-    "scatter*"};
+    "nll_loss2d_forward",
+    "reflection_pad1d_backward",
+    "reflection_pad2d_backward",
+    "reflection_pad3d_backward",
+    "replication_pad1d_backward",
+    "replication_pad2d_backward",
+    "replication_pad3d_backward",
+    "scatter*",
+    "topk",
+    "upsample_bicubic2d_backward",
+    "upsample_bilinear2d_backward",
+    "upsample_linear1d_backward",
+    "upsample_trilinear3d_backward"};
+// These race on CUDA even with deterministic algorithms.
+const Names kAlwaysRacesOnCuda = {
+    "_logcumsumexp",
+    "adaptive_max_pool3d_backward",
+    "cumprod*",
+    "logcumsumexp"};
+// On CUDA they work in place on a matrix that is stored by columns.
+const Names kMatrixOverwriters = {
+    "_linalg_eigvals",
+    "linalg_eig",
+    "linalg_eigvals"};
 // Below this many elements, no CPU kernel among them starts threads.
 constexpr int64_t kMinParallelElements = 3000;
 
@@ -115,6 +160,11 @@ bool mayRaceOnCpu(c10::ArrayRef<c10::IValue> arguments) {
     });
   }
   return indexed && large && at::get_num_threads() > 1;
+}
+
+bool isCudaMatrixByColumns(const at::Tensor& tensor) {
+  return tensor.is_cuda() && tensor.layout() == at::kStrided &&
+      tensor.dim() >= 2 && (tensor.stride(-2) == 1 || tensor.size(-2) == 1);
 }
 
 bool contains(std::string_view text, std::string_view part) {
@@ -217,8 +267,12 @@ Operator::Operator(const c10::OperatorHandle& handle)
   keeps_integers = base == "_pack_padded_sequence";
   races_on_cpu_ = matches(base, kRaces);
   races_on_cuda_ = races_on_cpu_ || matches(base, kRacesOnCuda);
+  always_races_on_cuda_ = matches(base, kAlwaysRacesOnCuda);
+  overwrites_matrix_ = matches(base, kMatrixOverwriters);
   arithmetic_ = arithmeticOf(base);
   convolution = arithmetic_ == Arithmetic::Convolution;
+  runs_backward_ = contains(base, "backward") || contains(base, "transpose");
+  locks_while_allocating = random || matches(base, {"_fft_*"});
 }
 
 Operator::Arithmetic Operator::arithmeticOf(const std::string& name) {
@@ -245,6 +299,10 @@ Operator::Arithmetic Operator::arithmeticOf(const std::string& name) {
 
 Role Operator::roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments)
     const {
+  if (overwrites_matrix_ && argument == 0 &&
+      isCudaMatrixByColumns(arguments[0].toTensor())) {
+    return Role::Update;
+  }
   const Role role = roles_[argument];
   const bool evaluating = role == Role::Scratch && training_argument_ &&
       !arguments[*training_argument_].toBool();
@@ -258,17 +316,18 @@ const char* Operator::whyKept(
     return why_kept_;
   }
   const at::Context& context = at::globalContext();
-  // A transposed convolution runs on cuDNN's backward algorithms.
-  const auto transposed =
-      convolution && device.is_cuda() && !context.deterministicCuDNN()
-      ? handle.schema().argumentIndexWithName("transposed")
-      : std::nullopt;
+  const auto racesInCudnn = [&] {
+    // A transposed convolution runs on cuDNN's backward algorithms.
+    const auto transposed = handle.schema().argumentIndexWithName("transposed");
+    return !context.deterministicCuDNN() &&
+        (runs_backward_ || (transposed && arguments[*transposed].toBool()));
+  };
   const bool races = device.is_cuda()
-      ? races_on_cuda_ || (transposed && arguments[*transposed].toBool())
+      ? races_on_cuda_ || (convolution && racesInCudnn())
       : races_on_cpu_ && mayRaceOnCpu(arguments);
-  if (races &&
-      (!context.deterministicAlgorithms() ||
-       context.deterministicAlgorithmsWarnOnly())) {
+  const bool cured = context.deterministicAlgorithms() &&
+      !context.deterministicAlgorithmsWarnOnly();
+  if ((races && !cured) || (always_races_on_cuda_ && device.is_cuda())) {
     return "its threads race, so it is not deterministic";
   }
   if (convolution && device.is_cuda() && context.benchmarkCuDNN() &&
@@ -276,27 +335,6 @@ const char* Operator::whyKept(
     return "cudnn.benchmark may choose another algorithm on autograd's thread";
   }
   return nullptr;
-}
-
-bool Operator::isBenchmarking(
-    c10::ArrayRef<c10::IValue> arguments,
-    c10::Device device) const {
-  if (!convolution || !device.is_cuda() ||
-      !at::globalContext().benchmarkCuDNN()) {
-    return false;
-  }
-  std::ostringstream key;
-  key << name << device;
-  for (const c10::IValue& argument : arguments) {
-    if (!argument.isTensor()) {
-      key << argument << ',';
-    } else if (
-        const at::Tensor& tensor = argument.toTensor(); tensor.defined()) {
-      key << tensor.dtype() << tensor.sizes() << tensor.strides();
-    }
-  }
-  thread_local std::unordered_set<std::string> seen;
-  return seen.insert(key.str()).second;
 }
 
 } // namespace torch::dtr

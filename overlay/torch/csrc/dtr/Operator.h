@@ -39,10 +39,6 @@ struct Operator {
   // Null if a call on this device can be replayed.
   const char* whyKept(c10::ArrayRef<c10::IValue> arguments, c10::Device device)
       const;
-  // Whether cuDNN is about to time its algorithms: it is asked to, and this
-  // thread has not met these shapes before.
-  bool isBenchmarking(c10::ArrayRef<c10::IValue> arguments, c10::Device device)
-      const;
   // The time of a call in seconds, from the sizes of its arguments.
   double modelCost(
       c10::ArrayRef<c10::IValue> arguments,
@@ -60,6 +56,9 @@ struct Operator {
   bool keeps_integers = false;
   // cuDNN may choose its algorithm by timing.
   bool convolution = false;
+  // Its kernel holds a lock of upstream's, a generator's or that of cuFFT's
+  // plans, while it allocates and so waits for ours.
+  bool locks_while_allocating = false;
 
  private:
   enum class Arithmetic : uint8_t {
@@ -78,6 +77,9 @@ struct Operator {
   const char* why_kept_ = nullptr;
   bool races_on_cpu_ = false;
   bool races_on_cuda_ = false;
+  bool always_races_on_cuda_ = false;
+  bool overwrites_matrix_ = false;
+  bool runs_backward_ = false;
   Arithmetic arithmetic_ = Arithmetic::None;
 };
 

@@ -2,8 +2,6 @@
 
 #include <ATen/Context.h>
 #include <ATen/record_function.h>
-#include <c10/core/Event.h>
-#include <c10/core/StreamGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
@@ -27,12 +25,20 @@ at::Generator cloneOf(at::Generator& generator) {
   return generator.clone();
 }
 
-void assign(at::Generator& generator, const at::Generator& state) {
+// Gives the generator this state, and returns what it had.
+at::Generator exchangeState(at::Generator& generator, at::Generator state) {
   // It also runs on the way out of an error, when nothing may be refused.
   const FlagGuard unlimited(runtime().budgets.suspended);
-  const at::Tensor bytes = state.get_state();
   const std::lock_guard guard(generator.mutex());
-  generator.set_state(bytes);
+  if (generator.device().is_cuda()) {
+    // set_state() would make cuDNN's recurrent layers seed their dropout anew.
+    at::Generator present = generator.graphsafe_get_state();
+    generator.graphsafe_set_state(state);
+    return present;
+  }
+  at::Generator present = generator.clone();
+  generator.set_state(state.get_state());
+  return present;
 }
 
 // The first run has warned already.
@@ -40,29 +46,21 @@ struct IgnoreWarnings final : c10::WarningHandler {
   void process(const c10::Warning& /*warning*/) override {}
 };
 
-void makeWait(const c10::Stream& waiting, const c10::Stream& awaited) {
-  if (waiting != awaited) {
-    c10::Event event(awaited.device_type());
-    event.record(awaited);
-    event.block(waiting);
-  }
-}
-
 } // namespace
 
-void runKernel(
-    const Operator& op,
-    c10::DispatchKeySet keys,
-    Stack& stack,
-    bool benchmarking) {
+std::unique_ptr<Workspaces>
+runKernel(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
   const FlagGuard in_kernel(thread_state.in_kernel);
-  const FlagGuard hide(
-      thread_state.hide_out_of_memory, op.convolution && !benchmarking);
-  try {
+  const auto kernel = [&] {
     op.handle.redispatchBoxed(keysBelowOurs(keys), &stack);
-  } catch (const AllocationFailure& failure) {
-    std::rethrow_exception(failure.error);
+  };
+  if (!op.convolution || !keys.has(c10::DispatchKey::CUDA)) {
+    kernel();
+    return nullptr;
   }
+  auto workspaces = std::make_unique<Workspaces>();
+  workspaces->run(kernel);
+  return workspaces;
 }
 
 Geometry::Geometry(const at::Tensor& tensor)
@@ -162,21 +160,23 @@ void Recipe::replay() {
   IgnoreWarnings ignore;
   const c10::WarningUtils::WarningHandlerGuard silent(&ignore);
 
-  // On the first run's stream, to which the inputs and outputs belong.
-  const std::optional<c10::Stream> caller = currentStream(device_);
-  const c10::OptionalStreamGuard on_stream(stream_);
-  if (stream_) {
-    makeWait(*stream_, *caller);
-  }
-  const std::vector<at::Tensor> arguments = makeArguments();
-  Stack stack =
-      replaceArguments(values_, [&](size_t i) { return arguments[i]; });
-  const double seconds = run(stack);
-  if (stream_) {
-    makeWait(*caller, *stream_);
-  }
-  deliver(arguments, stack);
+  double seconds = 0;
+  runtime().streams.runExtra(stream_, [&] {
+    inMemPool(device_, memPool(), [&] {
+      const std::vector<at::Tensor> arguments = makeArguments();
+      Stack stack =
+          replaceArguments(values_, [&](size_t i) { return arguments[i]; });
+      seconds = run(stack);
+      deliver(arguments, stack);
+    });
+  });
   report(seconds);
+}
+
+MemPoolId Recipe::memPool() const {
+  const Value* output =
+      *std::find_if(outputs.begin(), outputs.end(), isMissing);
+  return static_cast<const Buffer*>(output)->traits.mem_pool;
 }
 
 void Recipe::report(double seconds) const {
@@ -277,17 +277,24 @@ double Recipe::run(Stack& stack) {
     if (const auto index = op_.generator_argument) {
       stack[*index] = cloneOf(random_state->state);
     } else {
-      present = cloneOf(random_state->generator);
-      assign(random_state->generator, random_state->state);
+      present =
+          exchangeState(random_state->generator, cloneOf(random_state->state));
     }
   }
   const auto wind_forward = c10::make_scope_exit([&] {
     if (present.defined()) {
-      assign(random_state->generator, present);
+      exchangeState(random_state->generator, present);
     }
   });
   const Stopwatch stopwatch;
-  runKernel(op_, keys_, stack, /*benchmarking=*/false);
+  if (workspaces == nullptr) {
+    runKernel(op_, keys_, stack);
+  } else {
+    workspaces->replay([&, arguments = stack] {
+      stack = arguments;
+      op_.handle.redispatchBoxed(keysBelowOurs(keys_), &stack);
+    });
+  }
   const double seconds = timed ? stopwatch.seconds() : cost;
   // The first run may have paid for more: building a oneDNN primitive, say.
   cost = std::min(cost, seconds);

@@ -3,6 +3,7 @@
 #include <ATen/core/Generator.h>
 #include <torch/csrc/dtr/Kernels.h>
 #include <torch/csrc/dtr/Settings.h>
+#include <torch/csrc/dtr/Workspaces.h>
 #include <torch/csrc/dtr/core/Stopwatch.h>
 
 #include <thread>
@@ -36,13 +37,10 @@ struct RandomState {
   at::Generator state;
 };
 
-// Runs the backend's kernel, with the operators inside it unseen. While cuDNN
-// is `benchmarking`, it may find out that a workspace does not fit.
-void runKernel(
-    const Operator& op,
-    c10::DispatchKeySet keys,
-    Stack& stack,
-    bool benchmarking);
+// Runs the backend's kernel, with the operators inside it unseen. Returns what
+// a convolution's replay needs; see Note [cuDNN's workspaces].
+std::unique_ptr<Workspaces>
+runKernel(const Operator& op, c10::DispatchKeySet keys, Stack& stack);
 
 // One ATen call, with all that it takes to give the same bits again. It holds
 // no tensor of the program, only values and geometry.
@@ -79,6 +77,7 @@ class Recipe final : public Call {
 
   c10::SmallVector<Source, 3> sources;
   std::unique_ptr<RandomState> random_state;
+  std::unique_ptr<Workspaces> workspaces;
   // Whether `cost` came from a clock.
   bool timed = false;
 
@@ -91,6 +90,7 @@ class Recipe final : public Call {
   c10::Storage makeWritable(const Argument& argument);
   Buffer& inputOf(const Argument& argument) const;
   void checkReplayable() const;
+  MemPoolId memPool() const;
   // Returns the seconds that it took.
   double run(Stack& stack);
   void report(double seconds) const;

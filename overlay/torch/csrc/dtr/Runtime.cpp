@@ -151,6 +151,7 @@ void Runtime::beforeFork() {
 
 void Runtime::afterForkInChild() {
   budgets.clear();
+  streams.abandon();
 }
 
 bool Runtime::retainUntilUnlock(
@@ -178,6 +179,7 @@ void Runtime::beforeUnlock() {
     storages.prune();
     storages.expirePointers();
     storages.clearRecent();
+    streams.finish();
     setActive(false);
     releaseRetained();
   }

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/dtr/Budgets.h>
 #include <torch/csrc/dtr/Storages.h>
+#include <torch/csrc/dtr/Streams.h>
 #include <torch/csrc/dtr/core/Graph.h>
 
 #include <atomic>
@@ -42,6 +43,7 @@ class Runtime {
   void beforeUnlock();
 
   Graph graph;
+  Streams streams;
   Storages storages{graph};
   Budgets budgets{graph};
 

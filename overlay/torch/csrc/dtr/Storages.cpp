@@ -57,7 +57,13 @@ void Storages::detach(Buffer& buffer) {
   c10::DataPtr copy;
   if (buffer.producer == nullptr && buffer.uses != nullptr && !buffer.lost) {
     // The storage keeps its address, which others may know.
-    copy = copyBytes(buffer.data(), buffer.device(), buffer.bytes);
+    Streams& streams = runtime().streams;
+    streams.runExtra(buffer.stream, [&] {
+      inMemPool(buffer.device(), MemPoolId(), [&] {
+        copy = copyBytes(buffer.data(), buffer.device(), buffer.bytes);
+      });
+    });
+    streams.catchUp(buffer.device());
   }
   if (!buffer.unwatch()) {
     return;
@@ -75,12 +81,16 @@ Buffer* Storages::pin(c10::StorageImpl* storage, const char* reason) {
   Buffer* buffer = hold.add(storage);
   if (buffer != nullptr) {
     hold.restore();
-    graph_.seal(*buffer);
-    buffer->traits.pinned = true;
-    buffer->kept_because = reason;
+    keep(*buffer, reason);
   }
   claimRecent(storage->_mutable_data_ptr_no_checks().get());
   return buffer;
+}
+
+void Storages::keep(Buffer& buffer, const char* reason) {
+  graph_.seal(buffer);
+  buffer.traits.pinned = true;
+  buffer.kept_because = reason;
 }
 
 void Storages::handOut(c10::StorageImpl* storage, Exposure exposure) {
@@ -92,6 +102,7 @@ void Storages::handOut(c10::StorageImpl* storage, Exposure exposure) {
     runtime().dropHistoryIfHeavy(buffer);
     detach(*buffer);
   }
+  runtime().streams.catchUp(storage->device());
   mark(storage, exposure, owner);
 }
 
@@ -182,8 +193,17 @@ bool Storages::claimRecent(
     const void* address,
     std::optional<c10::Stream> stream) {
   for (auto& recent : recent_) {
-    if (recent.first == address && address != nullptr) {
-      return std::exchange(recent, {}).second == stream;
+    if (recent.address == address && address != nullptr) {
+      return std::exchange(recent, {}).stream == stream;
+    }
+  }
+  return false;
+}
+
+bool Storages::isFirstFill(const void* address) {
+  for (auto& recent : recent_) {
+    if (recent.address == address && address != nullptr) {
+      return !std::exchange(recent.filled, true);
     }
   }
   return false;
@@ -248,6 +268,14 @@ void Hold::restore() {
   }
   if (!missing.empty()) {
     runtime().restore(missing);
+  }
+  // See Note [Streams].
+  for (Buffer* buffer : buffers_) {
+    runtime().streams.catchUp(buffer->device());
+    if (buffer->stream != currentStream(buffer->device()) &&
+        buffer->storage() != nullptr && !buffer->traits.pinned) {
+      runtime().storages.keep(*buffer, kCrossesStreams);
+    }
   }
 }
 

@@ -9,6 +9,8 @@
 
 namespace torch::dtr {
 
+constexpr const char* kCrossesStreams = "it is used on another stream";
+
 // How long others may write to memory that was handed out.
 enum class Exposure : uint8_t {
   // Only before its next use as an argument.
@@ -40,6 +42,8 @@ class Storages {
   void detach(Buffer& buffer);
   // Restores a storage and keeps it for good. Null if it is not watched.
   Buffer* pin(c10::StorageImpl* storage, const char* reason);
+  // The same for a buffer that is held and resident.
+  void keep(Buffer& buffer, const char* reason);
   // Restores a storage, and leaves it to code that we cannot follow.
   void handOut(c10::StorageImpl* storage, Exposure exposure);
   // The same for a locked buffer whose pointer turns out to have been taken.
@@ -64,6 +68,8 @@ class Storages {
   bool claimRecent(
       const void* address,
       std::optional<c10::Stream> stream = std::nullopt);
+  // True once for a recent allocation, which can still be claimed afterwards.
+  bool isFirstFill(const void* address);
   void clearRecent() {
     recent_ = {};
   }
@@ -73,6 +79,12 @@ class Storages {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;
     Exposure exposure = Exposure::None;
     Owner owner = Owner::Nobody;
+  };
+
+  struct Recent {
+    const void* address = nullptr;
+    std::optional<c10::Stream> stream;
+    bool filled = false;
   };
 
   void mark(c10::StorageImpl* storage, Exposure exposure, Owner owner);
@@ -85,7 +97,7 @@ class Storages {
   // The marks that are, or were, of Owner::User.
   std::vector<c10::StorageImpl*> user_marks_;
   size_t sweep_at_ = 0;
-  std::array<std::pair<const void*, std::optional<c10::Stream>>, 8> recent_{};
+  std::array<Recent, 8> recent_{};
   size_t next_recent_ = 0;
 };
 
@@ -99,6 +111,7 @@ class Hold {
 
   // These two need the runtime's lock. add() returns null if not watched.
   Buffer* add(c10::StorageImpl* storage);
+  // Makes them ready for the current stream.
   void restore();
 
  private:

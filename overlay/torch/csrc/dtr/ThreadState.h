@@ -1,6 +1,5 @@
 #pragma once
 
-#include <exception>
 #include <utility>
 
 namespace torch::dtr {
@@ -14,14 +13,6 @@ struct ThreadState {
   bool unmanaged = false;
   // The same, for code that reads only lengths and indices that way.
   bool keep_integers = false;
-  // A failed CUDA allocation must be thrown as an AllocationFailure.
-  bool hide_out_of_memory = false;
-};
-
-// cuDNN takes an OutOfMemoryError as a hint to try another algorithm, and then
-// remembers that one, whose bits differ. This carries the error past it.
-struct AllocationFailure {
-  std::exception_ptr error;
 };
 
 inline thread_local ThreadState thread_state;

@@ -68,6 +68,15 @@ Value* Policy::pickVictim(Pool pool) {
   return best_.empty() ? nullptr : candidates[best_.front().slot];
 }
 
+bool Policy::isSpare(const Value& value) {
+  return value.resident && value.producer != nullptr && value.locks == 0 &&
+      value.planned_uses == 0;
+}
+
+double Policy::spareCost(const Value& value) {
+  return isSpare(value) ? score(value, kInfinity) * value.bytes : kInfinity;
+}
+
 void Policy::reset() {
   random_.seed();
   best_.clear();

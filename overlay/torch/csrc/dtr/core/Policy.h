@@ -14,6 +14,13 @@ class Policy {
   // Null if nothing in the pool can be evicted.
   Value* pickVictim(Pool pool);
 
+  // Whether a value may go merely because of where it lies. Not one that the
+  // running replay wants: the plan might never end.
+  static bool isSpare(const Value& value);
+  // What evicting it costs, in a unit that adds up over values. Infinite unless
+  // it is spare.
+  double spareCost(const Value& value);
+
   // From here on, the same history gives the same choices.
   void reset();
 

@@ -1,22 +1,24 @@
 #include <torch/csrc/dtr/Allocators.h>
 
 #include <c10/cuda/CUDAFunctions.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/util/env.h>
 #include <torch/csrc/dtr/Lock.h>
 #include <torch/csrc/dtr/Runtime.h>
 #include <torch/csrc/dtr/ThreadState.h>
+#include <torch/csrc/dtr/Workspaces.h>
 #include <torch/csrc/dtr/cuda/Forwarding.h>
+#include <torch/csrc/dtr/cuda/MemPools.h>
+#include <torch/csrc/dtr/cuda/Placement.h>
+#include <torch/csrc/dtr/cuda/Rounding.h>
+#include <torch/csrc/dtr/cuda/Tally.h>
 
 namespace torch::dtr {
 namespace {
 
 namespace caching = c10::cuda::CUDACachingAllocator;
 
-// The caching allocator rounds requests up, and does not split a large block
-// if no more than kSmallSize would be left. It counts the whole block.
-constexpr size_t kMinBlockSize = 512;
-constexpr size_t kSmallSize = 1 << 20;
-
-// Stands in front of the caching allocator while the runtime is active. Its own
+// Stands in front of upstream's allocator while the runtime is active. Its own
 // FreeMemoryCallback would not do: it is not told the size, and it runs only
 // when the cache has no block, which may be far beyond the budget.
 class CudaAllocator final : public ForwardingCudaAllocator {
@@ -26,24 +28,64 @@ class CudaAllocator final : public ForwardingCudaAllocator {
     return *allocator;
   }
 
+  void install() {
+    if (caching::get() != this) {
+      inner = caching::get();
+      native_ = inner->name() == "native";
+      has_statistics_ = native_ || inner->name() == "cudaMallocAsync";
+      caching::allocator = this;
+    }
+  }
+
+  void uninstall() {
+    for (const auto& [device, placement] : placements_) {
+      placement->pause();
+    }
+    if (caching::get() == this && !stays && !pools.anyBegun()) {
+      caching::allocator = inner;
+    }
+  }
+
+  int64_t usedBytes(c10::DeviceIndex device) {
+    // The first entry is the sum over the small and the large segments.
+    return talliedBytes(device) +
+        (has_statistics_
+             ? inner->getDeviceStats(device).allocated_bytes[0].current
+             : 0);
+  }
+
   c10::DataPtr allocate(size_t bytes) override {
-    return withRoom(bytes, [&] {
-      c10::DataPtr result = inner->allocate(bytes);
-      if (!thread_state.in_kernel && Lock::heldByThisThread()) {
+    c10::DataPtr result;
+    withRoom(bytes, [&] {
+      result = inner->allocate(bytes);
+      if (!Lock::heldByThisThread()) {
+        return;
+      }
+      if (!has_statistics_ || (native_ && !caches())) {
+        result = tallied(std::move(result), bytes);
+      }
+      if (!thread_state.in_kernel) {
         runtime().storages.noteAllocation(
             result.get(), currentStream(result.device()));
       }
-      return result;
     });
+    return result;
   }
 
   void* raw_alloc(size_t bytes) override {
-    return withRoom(bytes, [&] { return inner->raw_alloc(bytes); });
+    void* result = nullptr;
+    withRoom(bytes, [&] { result = inner->raw_alloc(bytes); });
+    return result;
   }
 
   void* raw_alloc_with_stream(size_t bytes, cudaStream_t stream) override {
-    return withRoom(
-        bytes, [&] { return inner->raw_alloc_with_stream(bytes, stream); });
+    c10::cuda::OptionalCUDAStreamGuard on_stream;
+    if (stream != c10::cuda::getCurrentCUDAStream()) {
+      on_stream.reset_stream(
+          c10::cuda::getStreamFromExternal(
+              stream, c10::cuda::current_device()));
+    }
+    return raw_alloc(bytes);
   }
 
   // The caching allocator ignores a pointer whose deleter is not its own, as
@@ -59,68 +101,163 @@ class CudaAllocator final : public ForwardingCudaAllocator {
     inner->recordStream(data, stream);
   }
 
+  void cacheInfo(c10::DeviceIndex device, size_t* largest_block) override {
+    if (Workspaces* workspaces = Workspaces::current()) {
+      workspaces->beginTiming();
+    }
+    inner->cacheInfo(device, largest_block);
+  }
+
+  void beginAllocateToPool(
+      c10::DeviceIndex device,
+      MemPoolId pool,
+      MemPools::Filter filter) override {
+    const Lock lock;
+    pools.begin(*inner, device, pool, std::move(filter));
+  }
+
+  void endAllocateToPool(c10::DeviceIndex device, MemPoolId pool) override {
+    const Lock lock;
+    pools.end(*inner, device, pool);
+  }
+
+  MemPools pools;
+  bool stays = false;
+
  private:
-  template <class Allocate>
-  std::invoke_result_t<Allocate> withRoom(
-      size_t bytes,
-      const Allocate& allocate) {
+  bool caches() const {
+    static const bool forbidden =
+        c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true;
+    return native_ && !forbidden && inner->isEnabled();
+  }
+
+  void withRoom(size_t bytes, c10::function_ref<void()> allocate) {
     // Storages remember their allocator, so we are called when idle too.
-    if (bytes == 0 || !runtime().active()) {
+    if (!runtime().active()) {
       return allocate();
     }
-    try {
-      return evictAndAllocate(bytes, allocate);
-    } catch (const c10::OutOfMemoryError&) {
-      if (thread_state.hide_out_of_memory) {
-        throw AllocationFailure{std::current_exception()};
-      }
-      throw;
+    Workspaces* workspaces = Workspaces::current();
+    if (workspaces != nullptr) {
+      workspaces->admit(bytes);
+    }
+    if (bytes == 0) {
+      allocate();
+    } else {
+      const Lock lock;
+      evictAndAllocate(c10::cuda::current_device(), bytes, allocate);
+    }
+    if (workspaces != nullptr) {
+      workspaces->grant(bytes);
     }
   }
 
-  template <class Allocate>
-  std::invoke_result_t<Allocate> evictAndAllocate(
+  void evictAndAllocate(
+      c10::DeviceIndex device,
       size_t bytes,
-      const Allocate& allocate) {
-    const Pool pool = poolOf({c10::kCUDA, c10::cuda::current_device()});
-    const Lock lock;
+      c10::function_ref<void()> allocate) {
+    const Pool pool = poolOf({c10::kCUDA, device});
     Budgets& budgets = runtime().budgets;
-    budgets.makeRoom(
-        pool,
-        (bytes + kMinBlockSize - 1) / kMinBlockSize * kMinBlockSize,
-        bytes > kSmallSize ? kSmallSize : 0);
-    // Within the budget, the device may still be full or fragmented. A failed
-    // attempt synchronizes, so evict twice as much each time.
-    for (size_t to_evict = bytes;; to_evict *= 2) {
+    const size_t size = caches() ? blockSize(bytes) : bytes;
+    bool within_budget = false;
+    try {
+      budgets.makeRoom(pool, size, caches() ? unsplitSlack(size) : 0);
+      within_budget = true;
+      if (!caches() || !place(device, size, allocate)) {
+        takeFromCard(pool, size, allocate);
+      }
+    } catch (const c10::OutOfMemoryError&) {
+      if (const Workspaces* workspaces = Workspaces::current()) {
+        workspaces->fail(
+            within_budget || size > roomOnCard(device)
+                ? Workspaces::Failure::Card
+                : Workspaces::Failure::Budget);
+      }
+      throw;
+    }
+    runtime().streams.catchUp({c10::kCUDA, device});
+    budgets.noteUsage(pool);
+  }
+
+  bool place(
+      c10::DeviceIndex device,
+      size_t size,
+      c10::function_ref<void()> allocate) {
+    std::unique_ptr<Placement>& placement = placements_[device];
+    if (placement == nullptr) {
+      placement =
+          std::make_unique<Placement>(*inner, device, runtime().budgets);
+    }
+    const SegmentKind kind{
+        c10::cuda::getCurrentCUDAStream(device).stream(),
+        size <= kSmallBlock,
+        pools.current(device)};
+    return placement->place({size, kind, !pools.anyBegun()}, allocate);
+  }
+
+  // The card may be fuller than we know. A failed attempt synchronizes, so
+  // evict twice as much each time.
+  static void
+  takeFromCard(Pool pool, size_t size, c10::function_ref<void()> allocate) {
+    for (size_t to_evict = size;; to_evict *= 2) {
       try {
-        auto result = allocate();
-        budgets.noteUsage(pool);
-        return result;
+        return allocate();
       } catch (const c10::OutOfMemoryError&) {
-        if (!budgets.evictSome(pool, to_evict)) {
+        if (!runtime().budgets.evictSome(pool, to_evict)) {
           throw;
         }
       }
     }
   }
+
+  // The most that a program without a budget could have been given now.
+  size_t roomOnCard(c10::DeviceIndex device) {
+    size_t free = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    if (!has_statistics_) {
+      return free;
+    }
+    const auto statistics = inner->getDeviceStats(device);
+    const int64_t most = std::min<int64_t>(
+        free + statistics.reserved_bytes[0].current,
+        inner->getMemoryFraction(device) * total);
+    return std::max<int64_t>(most - statistics.allocated_bytes[0].current, 0);
+  }
+
+  bool native_ = false;
+  bool has_statistics_ = false;
+  std::map<c10::DeviceIndex, std::unique_ptr<Placement>> placements_;
 };
 
 } // namespace
 
 void setCudaAllocatorActive(bool active) {
   CudaAllocator& ours = CudaAllocator::instance();
-  caching::CUDAAllocator* current = caching::get();
-  if (active && current != &ours) {
-    ours.inner = current;
-    caching::allocator = &ours;
-  } else if (!active && current == &ours) {
-    caching::allocator = ours.inner;
-  }
+  active ? ours.install() : ours.uninstall();
 }
 
 int64_t cudaUsedBytes(c10::DeviceIndex device) {
-  // The first entry is the sum over the small and the large pool.
-  return caching::getDeviceStats(device).allocated_bytes[0].current;
+  return CudaAllocator::instance().usedBytes(device);
+}
+
+void followMemPools() {
+  CudaAllocator::instance().stays = true;
+  CudaAllocator::instance().install();
+}
+
+MemPoolId currentMemPool(c10::Device device) {
+  return device.is_cuda()
+      ? CudaAllocator::instance().pools.current(device.index())
+      : MemPoolId();
+}
+
+void inMemPool(
+    c10::Device device,
+    MemPoolId pool,
+    c10::function_ref<void()> work) {
+  CudaAllocator& ours = CudaAllocator::instance();
+  device.is_cuda() ? ours.pools.force(*ours.inner, device.index(), pool, work)
+                   : work();
 }
 
 } // namespace torch::dtr

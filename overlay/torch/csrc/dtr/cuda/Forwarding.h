@@ -15,15 +15,12 @@
   _(attachAllocatorTraceTracker) \
   _(attachOomRejectionObserver)  \
   _(attachOutOfMemoryObserver)   \
-  _(beginAllocateToPool)         \
-  _(cacheInfo)                   \
   _(checkPoolLiveAllocations)    \
   _(copy_data)                   \
   _(createOrIncrefPool)          \
   _(emptyCache)                  \
   _(enable)                      \
   _(enablePeerAccess)            \
-  _(endAllocateToPool)           \
   _(ensureExistsAndIncrefPool)   \
   _(getBaseAllocation)           \
   _(getCheckpointState)          \
@@ -99,7 +96,7 @@ using Layers = DTR_FORALL_FORWARDED(DTR_OPEN_LAYER) Root
 
 } // namespace forwarding
 
-// A CUDAAllocator that leaves all but allocation and recordStream to `inner`.
+// A CUDAAllocator that leaves the methods above to `inner`.
 using ForwardingCudaAllocator = forwarding::Layers;
 
 } // namespace torch::dtr

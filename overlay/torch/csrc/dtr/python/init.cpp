@@ -191,6 +191,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("hand_out", locked(&handOut));
   module.def("share", locked(&share));
   module.def("empty_cache", locked(&emptyCpuCache));
+  module.def("follow_mem_pools", locked(&followMemPools));
   module.def("is_active", [] { return runtime().active(); });
   module.def("set_unmanaged", [](bool unmanaged) {
     return std::exchange(thread_state.unmanaged, unmanaged);
