@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_stock, assert_replayed
+from support import assert_matches_stock, assert_replayed, assert_same
 from torch import nn
 
 import double
@@ -130,7 +130,7 @@ def test_recurrent_layers_take_weights_that_were_evicted(kind, autocast):
     assert all(parameter.grad is not None for parameter in layer.parameters())
 
 
-@pytest.mark.cuda
+@pytest.mark.gpu
 @pytest.mark.skipif("torch.cuda.device_count() < 2", reason="needs two CUDA devices")
 def test_data_parallel_broadcasts_what_was_evicted():
     x = torch.rand(1024, device="cuda:0")
@@ -140,4 +140,16 @@ def test_data_parallel_broadcasts_what_was_evicted():
         copies = nn.parallel.comm.broadcast(y, [0, 1])
         coalesced = nn.parallel.comm.broadcast_coalesced([x.cos(), x.tan()], [0, 1])
     assert_replayed("aten::sin", "aten::cos")
-    assert [copy.device.index for copy in (*copies, *coalesced[1])] == [0, 1, 1, 1]
+    assert_same([copies[1], *coalesced[1]], [z.to("cuda:1") for z in (x.sin(), x.cos(), x.tan())])
+
+
+@pytest.mark.cuda
+def test_what_is_given_to_nccl_is_restored_and_kept():
+    x = torch.rand(1024, device="cuda")
+    with torch.dtr.check():
+        y = x.sin()
+        assert torch.dtr.is_evicted(y)
+        with pytest.raises(TypeError):  # After our guard, and before NCCL, which needs a GPU.
+            torch._C._broadcast([y], "no devices")
+        assert not torch.dtr.evict(y)
+    assert_replayed("aten::sin")

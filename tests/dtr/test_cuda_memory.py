@@ -93,7 +93,7 @@ def test_mixed_sizes_reserve_no_more_than_the_limit():
     assert free_before - torch.cuda.mem_get_info()[0] <= TOLERANCE * limit
 
 
-@pytest.mark.parametrize("setting", map(with_setting, SETTINGS))
+@pytest.mark.parametrize("setting", [with_setting(setting) for setting in SETTINGS])
 def test_the_limit_holds_under_each_setting(setting):
     with torch.dtr.budget(LIMIT):
         mixed_sizes()
@@ -131,6 +131,31 @@ def test_a_full_card_raises_no_alarms():
     assert alarms == []
     after = double.counters()
     assert (after.failed_mallocs, after.mallocs, after.frees) == (0, before.mallocs, before.frees)
+
+
+@pytest.mark.double(memory=256)
+def test_kept_blocks_are_moved_out_of_the_way_with_their_contents():
+    torch.empty(240 * MIB, dtype=torch.uint8, device="cuda")  # Leaves one segment in the cache.
+    with torch.dtr.budget("100%"):
+        blocks = [torch.full((20 * MIB,), i, dtype=torch.uint8).cuda() for i in range(12)]
+        del blocks[1::2]
+        addresses = {segment["address"] for segment in torch.cuda.memory_snapshot()}
+        large = torch.empty(80 * MIB, dtype=torch.uint8, device="cuda")
+        assert {segment["address"] for segment in torch.cuda.memory_snapshot()} == addresses
+    assert [block.cpu().unique().tolist() for block in blocks] == [[i] for i in range(0, 12, 2)]
+    assert large.nbytes == 80 * MIB
+
+
+@pytest.mark.double(memory=256, skip_copies_over=4096)
+def test_pinned_blocks_are_not_moved():
+    torch.empty(240 * MIB, dtype=torch.uint8, device="cuda")
+    with torch.dtr.budget("100%"):
+        blocks = [torch.zeros(20 * MIB, dtype=torch.uint8, device="cuda") for _ in range(12)]
+        for block in blocks:
+            block.pin()
+        del blocks[1::2], block
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.empty(80 * MIB, dtype=torch.uint8, device="cuda")
 
 
 @on_double({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})

@@ -211,9 +211,10 @@ class _Bench:
             if good - (bad or floor) <= _PRECISION * (top.peak_bytes - floor) + 1:
                 return
             size = floor + _DESCENT * (good - floor) if bad is None else (good + bad) / 2
-            limit = format_bytes(size)
+            limit: int | str = format_bytes(size)
+            # Three digits are too few when most of the memory was taken before the step.
             if not (bad or floor) < parse_limit(limit) < good:
-                return
+                limit = int(size)
             trial = self.measure(limit)
             yield trial
             if trial.slowdown is None:

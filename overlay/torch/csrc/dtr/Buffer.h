@@ -30,11 +30,20 @@ enum class Owner : uint8_t {
   User,
 };
 
+// What must not be taken from a storage, even once a replayable call has
+// overwritten it.
+enum class Pin : uint8_t {
+  None,
+  // It is never evicted.
+  Value,
+  // Nor moved: others may know where it is.
+  Address,
+};
+
 // What a storage keeps across writes.
 struct Traits {
   Owner owner = Owner::Nobody;
-  // Never to be evicted, even if overwritten by a replayable call.
-  bool pinned = false;
+  Pin pin = Pin::None;
   // A parameter's gradient, or computed from one by an optimizer.
   bool gradient = false;
   MemPoolId mem_pool;
@@ -90,6 +99,11 @@ class Buffer final : public Value {
   void setBytes(c10::DataPtr data);
   void dropBytes() override;
   void refresh() override;
+  // Whether it may be given a copy of its bytes in place of them.
+  bool canMove() const {
+    return locks == 0 && traits.pin != Pin::Address &&
+        (storage_ == nullptr || traits.owner != Owner::Nobody);
+  }
 
   // Switch the tripwire off and on again. They nest.
   void beginAccess();

@@ -206,7 +206,7 @@ void Invocation::decideWrite(Operand& operand) {
     keep(kOptimizerState);
   } else if (
       old != nullptr && old->producer == nullptr &&
-      (operand.role == Role::Update || old->traits.pinned ||
+      (operand.role == Role::Update || old->traits.pin != Pin::None ||
        old->traits.owner == Owner::Nobody)) {
     keep(old->bytes < runtime_.budgets.smallBytes() ? kSmall : kWritesKept);
   }
@@ -331,7 +331,7 @@ void Invocation::adoptResults() {
       const c10::Storage& storage = tensor.storage();
       if (isFresh(storage) && !isOperand(storage.unsafeGetStorageImpl())) {
         const Traits traits{
-            owner_, /*pinned=*/false, reads_gradient_, currentMemPool(device_)};
+            owner_, Pin::None, reads_gradient_, currentMemPool(device_)};
         addOutput(watchResult(storage, traits), &tensor, {false, position});
       }
     });
@@ -349,8 +349,10 @@ void Invocation::pinCaptured(const at::Tensor& result) {
 }
 
 Buffer& Invocation::watchResult(const c10::Storage& storage, Traits traits) {
-  traits.pinned |= phase_ == Phase::Accumulating;
-  traits.gradient |= phase_ == Phase::Accumulating;
+  if (phase_ == Phase::Accumulating) {
+    traits.pin = std::max(traits.pin, Pin::Value);
+    traits.gradient = true;
+  }
   Buffer& buffer = storages_.watch(storage, traits);
   buffer.kept_because = why_kept_;
   made_.push_back(&buffer);

@@ -91,7 +91,7 @@ Value& Invocation::saveInput(const Operand& operand) {
   return watched != nullptr
       ? *watched
       : storages_.watch(
-            storage, {storages_.ownerOf(operand.storage), /*pinned=*/true});
+            storage, {storages_.ownerOf(operand.storage), Pin::Address});
 }
 
 void Invocation::recordRecipe() {

@@ -101,7 +101,7 @@ void runWithArgumentsHeld(
           isFresh(tensor.storage())) {
         // Pinned, since the operator may have kept a pointer to it.
         Buffer& buffer =
-            storages.watch(tensor.storage(), {owner, /*pinned=*/true});
+            storages.watch(tensor.storage(), {owner, Pin::Address});
         buffer.kept_because = reason;
         const std::string& name = lastingName(op);
         runtime().budgets.noteKept(name, reason);
@@ -185,8 +185,8 @@ void runDetach(
   if (!isBystander() && currentPhase() == Phase::Accumulating) {
     const Lock lock;
     forEachArgumentStorage(op, *stack, [](auto&, auto&, auto* storage) {
-      Buffer* buffer =
-          runtime().storages.pin(storage, "it is a parameter's gradient");
+      Buffer* buffer = runtime().storages.pin(
+          storage, "it is a parameter's gradient", Pin::Value);
       if (buffer != nullptr) {
         buffer->traits.gradient = true;
       }

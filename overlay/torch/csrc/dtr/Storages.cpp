@@ -48,7 +48,7 @@ void Storages::adopt(const c10::Storage& storage) {
   if (storage.nbytes() == 0) {
     return mark(storage.unsafeGetStorageImpl(), Exposure::None, Owner::User);
   }
-  watch(storage, {Owner::User, /*pinned=*/true}).kept_because =
+  watch(storage, {Owner::User, Pin::Address}).kept_because =
       "it was made by checkpoint()";
 }
 
@@ -76,20 +76,20 @@ void Storages::detach(Buffer& buffer) {
   forget(storage, buffer);
 }
 
-Buffer* Storages::pin(c10::StorageImpl* storage, const char* reason) {
+Buffer* Storages::pin(c10::StorageImpl* storage, const char* reason, Pin pin) {
   Hold hold;
   Buffer* buffer = hold.add(storage);
   if (buffer != nullptr) {
     hold.restore();
-    keep(*buffer, reason);
+    keep(*buffer, reason, pin);
   }
   claimRecent(storage->_mutable_data_ptr_no_checks().get());
   return buffer;
 }
 
-void Storages::keep(Buffer& buffer, const char* reason) {
+void Storages::keep(Buffer& buffer, const char* reason, Pin pin) {
   graph_.seal(buffer);
-  buffer.traits.pinned = true;
+  buffer.traits.pin = std::max(buffer.traits.pin, pin);
   buffer.kept_because = reason;
 }
 
@@ -273,7 +273,7 @@ void Hold::restore() {
   for (Buffer* buffer : buffers_) {
     runtime().streams.catchUp(buffer->device());
     if (buffer->stream != currentStream(buffer->device()) &&
-        buffer->storage() != nullptr && !buffer->traits.pinned) {
+        buffer->storage() != nullptr && buffer->traits.pin != Pin::Address) {
       runtime().storages.keep(*buffer, kCrossesStreams);
     }
   }

@@ -41,9 +41,10 @@ class Storages {
   // it that recorded calls can still have its present value. May delete it.
   void detach(Buffer& buffer);
   // Restores a storage and keeps it for good. Null if it is not watched.
-  Buffer* pin(c10::StorageImpl* storage, const char* reason);
+  Buffer*
+  pin(c10::StorageImpl* storage, const char* reason, Pin pin = Pin::Address);
   // The same for a buffer that is held and resident.
-  void keep(Buffer& buffer, const char* reason);
+  void keep(Buffer& buffer, const char* reason, Pin pin = Pin::Address);
   // Restores a storage, and leaves it to code that we cannot follow.
   void handOut(c10::StorageImpl* storage, Exposure exposure);
   // The same for a locked buffer whose pointer turns out to have been taken.

@@ -124,7 +124,7 @@ std::map<char*, BlockMap::Segment>::iterator BlockMap::segmentAt(
       : segments_.end();
 }
 
-std::vector<void*>
+BlockMap::Window
 BlockMap::cheapestWindow(const SegmentKind& kind, size_t size, Cost cost) {
   const std::lock_guard guard(mutex_);
   ++search_;
@@ -134,12 +134,11 @@ BlockMap::cheapestWindow(const SegmentKind& kind, size_t size, Cost cost) {
     }
     return block->second.cost;
   };
-  std::vector<void*> best;
-  double best_cost = INFINITY;
+  Window best{nullptr, nullptr, {}, INFINITY};
   size_t windows = 0;
   auto first = blocks_.lower_bound(cursor_);
   for (size_t left = blocks_.size();
-       left > 0 && (windows < kMaxWindows || best.empty());
+       left > 0 && (windows < kMaxWindows || best.blocks.empty());
        --left, ++first) {
     first = first == blocks_.end() ? blocks_.begin() : first;
     cursor_ = first->first;
@@ -160,45 +159,44 @@ BlockMap::cheapestWindow(const SegmentKind& kind, size_t size, Cost cost) {
     auto next = first;
     do {
       total += costOf(next++);
-    } while (total < best_cost && next != blocks_.end() &&
+    } while (total < best.cost && next != blocks_.end() &&
              next->first < begin + size);
-    if (total < best_cost) {
-      best_cost = total;
-      best.clear();
+    if (total < best.cost) {
+      best = {begin, begin + size, {}, total};
       for (auto block = first; block != next; ++block) {
-        best.push_back(block->first);
+        best.blocks.push_back(block->first);
       }
     }
   }
   return best;
 }
 
-BlockMap::Loose BlockMap::looseSegments(const SegmentKind& kind, Cost cost) {
+std::vector<BlockMap::Window> BlockMap::segments(
+    const SegmentKind& kind,
+    Cost cost) {
   const std::lock_guard guard(mutex_);
-  Loose loose;
+  std::vector<Window> result;
   for (const auto& [begin, segment] : segments_) {
-    if (!(segment.kind == kind)) {
-      continue;
+    Window whole{begin, segment.end, {}, segment.kind == kind ? 0 : INFINITY};
+    for (auto block = blocks_.lower_bound(begin); std::isfinite(whole.cost) &&
+         block != blocks_.end() && block->first < segment.end;
+         ++block) {
+      whole.blocks.push_back(block->first);
+      whole.cost += cost(block->first);
     }
-    const auto first = blocks_.lower_bound(begin);
-    const auto last = blocks_.lower_bound(segment.end);
-    if (std::all_of(first, last, [&](const auto& block) {
-          return std::isfinite(cost(block.first));
-        })) {
-      loose.bytes += segment.end - begin;
-      for (auto block = first; block != last; ++block) {
-        loose.blocks.push_back(block->first);
-      }
+    if (std::isfinite(whole.cost)) {
+      result.push_back(std::move(whole));
     }
   }
-  return loose;
+  return result;
 }
 
-size_t BlockMap::bytesOutside(const SegmentKind& kind) {
+size_t BlockMap::largeBytesOutside(const SegmentKind& kind) {
   const std::lock_guard guard(mutex_);
   size_t bytes = 0;
   for (const auto& [begin, segment] : segments_) {
-    bytes += segment.kind == kind ? 0 : segment.end - begin;
+    bytes +=
+        segment.kind == kind || segment.kind.small ? 0 : segment.end - begin;
   }
   return bytes;
 }

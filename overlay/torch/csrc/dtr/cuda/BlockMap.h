@@ -37,17 +37,18 @@ class BlockMap {
     expected_ = kind;
   }
 
-  // The cheapest neighbours to give up for a free range of `size`, if any.
-  std::vector<void*>
-  cheapestWindow(const SegmentKind& kind, size_t size, Cost cost);
-
-  // The segments of a kind in which no block has to stay.
-  struct Loose {
-    size_t bytes = 0;
+  struct Window {
+    char* begin;
+    char* end;
+    // The blocks that reach into it, and the sum of their costs.
     std::vector<void*> blocks;
+    double cost;
   };
-  Loose looseSegments(const SegmentKind& kind, Cost cost);
-  size_t bytesOutside(const SegmentKind& kind);
+  // The cheapest range of `size`. It has no blocks if there is none.
+  Window cheapestWindow(const SegmentKind& kind, size_t size, Cost cost);
+  // Those of a kind that have a finite cost.
+  std::vector<Window> segments(const SegmentKind& kind, Cost cost);
+  size_t largeBytesOutside(const SegmentKind& kind);
 
  private:
   struct Segment {

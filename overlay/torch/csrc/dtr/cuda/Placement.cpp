@@ -6,7 +6,8 @@
 // 1. A new segment, if the limit and the card have room for it.
 // 2. A window: the neighbouring blocks whose eviction costs least, and leaves a
 //    free range that is large enough (as in Coop, Zhang et al., NeurIPS 2023).
-// 3. The room of segments that evictions have emptied, through the driver.
+//    Failing that, kept blocks such as gradients are moved out of the way too.
+// 3. The room of segments that have been emptied so, through the driver.
 // 4. A segment beyond the limit. A step whose tensors fit never fails for where
 //    they lie, and later steps may use what this one had to reserve.
 //
@@ -19,10 +20,7 @@
 
 #include <torch/csrc/dtr/cuda/Placement.h>
 
-#include <torch/csrc/dtr/ThreadState.h>
 #include <torch/csrc/dtr/cuda/Rounding.h>
-
-#include <cmath>
 
 namespace torch::dtr {
 namespace {
@@ -38,31 +36,6 @@ constexpr int64_t kMaxMargin = 1 << 30;
 // Other processes come and go, but asking the driver is slow.
 constexpr double kCardSeconds = 1;
 
-struct CacheMiss {};
-thread_local bool cached_only = false;
-
-// The allocator calls this when its cache has no block, before it has changed
-// anything. We cannot evict from here: it holds a lock, and a deleter may want
-// the GIL.
-struct StopAtCacheMiss final : c10::FreeMemoryCallback {
-  bool Execute() override {
-    if (cached_only) {
-      throw CacheMiss();
-    }
-    return false;
-  }
-};
-
-bool allocateCached(c10::function_ref<void()> allocate) {
-  const FlagGuard guard(cached_only);
-  try {
-    allocate();
-    return true;
-  } catch (const CacheMiss&) {
-    return false;
-  }
-}
-
 } // namespace
 
 bool Placement::place(
@@ -76,9 +49,10 @@ bool Placement::place(
       return false;
     }
     map_.follow(allocator_);
-    const auto cost = [&](void* block) { return evictionCost(block); };
-    if (!evict(map_.cheapestWindow(request.kind, request.size, cost))) {
-      release(request);
+    Clearing clearing(allocator_, map_, budgets_, request.kind);
+    if (!clearing.evictWindow(request.size) &&
+        !clearing.clearWindow(request.size)) {
+      release(request, clearing);
       if (allocateCached(allocate)) {
         return true;
       }
@@ -108,15 +82,14 @@ void Placement::follow(int64_t limit, const Request& request) {
     return;
   }
   limit_ = limit;
-  overdraft_ = 0;
+  overdraft_ = most_small_ = 0;
   if (request.may_empty_cache && reserved() > limit * (1 + kSmallTolerance)) {
     allocator_.emptyCache();
   }
 }
 
-int64_t Placement::reserved() const {
-  // The first entry is the sum over the small and the large segments.
-  return allocator_.getDeviceStats(device_).reserved_bytes[0].current;
+int64_t Placement::reserved(Segments segments) const {
+  return allocator_.getDeviceStats(device_).reserved_bytes[segments].current;
 }
 
 // The most that the allocator can reserve.
@@ -141,26 +114,15 @@ int64_t Placement::room(const SegmentKind& kind) {
       budgets_.limit(pool_) *
           (1 + (kind.small ? kSmallTolerance : kLargeTolerance)),
       most - (kind.small ? margin / 2 : margin));
-  return std::max<int64_t>(allowed, std::min(overdraft_, most)) - reserved();
+  // Small segments keep a claim to what they have once had.
+  const int64_t small = reserved(kSmall);
+  most_small_ = std::max(most_small_, small);
+  const int64_t claimed = kind.small ? 0 : most_small_ - small;
+  return std::max<int64_t>(allowed, std::min(overdraft_, most)) - reserved() -
+      claimed;
 }
 
-double Placement::evictionCost(void* block) const {
-  const Buffer* buffer = Buffer::onDeviceAt(block);
-  return buffer != nullptr ? budgets_.spareCost(*buffer) : INFINITY;
-}
-
-bool Placement::evict(const std::vector<void*>& blocks) {
-  bool any = false;
-  for (void* block : blocks) {
-    // One eviction may take another value with it.
-    if (Buffer* buffer = Buffer::onDeviceAt(block)) {
-      any |= budgets_.evict(*buffer);
-    }
-  }
-  return any;
-}
-
-void Placement::release(const Request& request) {
+void Placement::release(const Request& request, Clearing& clearing) {
   if (!request.may_empty_cache) {
     return;
   }
@@ -174,22 +136,20 @@ void Placement::release(const Request& request) {
                  pool_, std::exchange(to_evict, 2 * to_evict), Need::Spare));
     return;
   }
-  const size_t outside = map_.bytesOutside(request.kind);
-  const BlockMap::Loose loose = map_.looseSegments(
-      request.kind, [&](void* block) { return evictionCost(block); });
-  if (room(request.kind) + int64_t(loose.bytes) >= segment) {
-    evict(loose.blocks);
-  }
-  allocator_.emptyCache();
+  const size_t outside = map_.largeBytesOutside(request.kind);
+  clearing.evictSegments(segment - room(request.kind));
+  do {
+    allocator_.emptyCache();
+  } while (room(request.kind) < segment && clearing.clearSegment());
   if (!request.kind.small) {
     reserveSlab(request, outside);
   }
 }
 
-// Takes all the room, but for what segments of other kinds have just lost.
+// Takes all the room, but for what other streams and pools have just lost.
 void Placement::reserveSlab(const Request& request, size_t outside_before) {
   card_age_.reset();
-  const int64_t lost = outside_before - map_.bytesOutside(request.kind);
+  const int64_t lost = outside_before - map_.largeBytesOutside(request.kind);
   // The slab counts as allocated for a moment.
   const int64_t limit = budgets_.limit(pool_);
   const int64_t unallocated = limit - cudaUsedBytes(device_) - kSmallBlock;
@@ -208,7 +168,3 @@ void Placement::reserveSlab(const Request& request, size_t outside_before) {
 }
 
 } // namespace torch::dtr
-
-namespace c10 {
-REGISTER_FREE_MEMORY_CALLBACK("torch.dtr", torch::dtr::StopAtCacheMiss);
-} // namespace c10

@@ -3,7 +3,7 @@
 #include <torch/csrc/dtr/Budgets.h>
 #include <torch/csrc/dtr/Buffer.h>
 #include <torch/csrc/dtr/core/Stopwatch.h>
-#include <torch/csrc/dtr/cuda/BlockMap.h>
+#include <torch/csrc/dtr/cuda/Clearing.h>
 
 namespace torch::dtr {
 
@@ -36,12 +36,12 @@ class Placement {
 
  private:
   void follow(int64_t limit, const Request& request);
-  int64_t reserved() const;
+  // As upstream's statistics are indexed.
+  enum Segments { kAll, kSmall };
+  int64_t reserved(Segments segments = kAll) const;
   int64_t card();
   int64_t room(const SegmentKind& kind);
-  double evictionCost(void* block) const;
-  bool evict(const std::vector<void*>& blocks);
-  void release(const Request& request);
+  void release(const Request& request, Clearing& clearing);
   void reserveSlab(const Request& request, size_t outside_before);
 
   Allocator& allocator_;
@@ -56,6 +56,7 @@ class Placement {
   bool paused_ = true;
   // What had to be reserved, if that is more than the limit.
   int64_t overdraft_ = 0;
+  int64_t most_small_ = 0;
 
   // The most that the card lets the allocator reserve, as of `card_age_`.
   int64_t card_ = 0;

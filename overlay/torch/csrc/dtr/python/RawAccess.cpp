@@ -27,6 +27,9 @@ enum class Access {
   Share,
   // Shares the memory of a CPU tensor, and copies that of any other.
   ShareOnCpu,
+  // Starts a backward pass, which gives a gradient that crosses streams to
+  // recordStream(). Its second argument holds the first gradients.
+  Backward,
 };
 
 struct Entry {
@@ -50,6 +53,7 @@ constexpr Entry kEntries[] = {
     {"StorageBase", "data_ptr", Access::Pointer},
     {"StorageBase", "resize_", Access::Write},
     {"Generator", "set_state", Access::Read},
+    {"_ImperativeEngine", "run_backward", Access::Backward},
     {nullptr, "_to_dlpack", Access::Share},
     {nullptr, "_to_dlpack_versioned", Access::Share},
 };
@@ -81,6 +85,17 @@ void prepare(PyObject* object, Access access, Hold& hold) {
   }
 }
 
+void keepFirstGradients(py::handle gradients) {
+  const Lock lock;
+  if (runtime().streams.gradientsCross()) {
+    for (const py::handle gradient : gradients) {
+      for (c10::StorageImpl* storage : storagesIn(gradient.ptr())) {
+        runtime().storages.pin(storage, kCrossesStreams);
+      }
+    }
+  }
+}
+
 template <size_t index>
 struct Wrapper {
   static constexpr Access kAccess = kEntries[index].access;
@@ -97,6 +112,12 @@ struct Wrapper {
       return original(self, args, keywords...);
     }
     HANDLE_TH_ERRORS
+    if (kAccess == Access::Backward) {
+      if (PyTuple_GET_SIZE(args) > 1) {
+        keepFirstGradients(PyTuple_GET_ITEM(args, 1));
+      }
+      return original(self, args, keywords...);
+    }
     Hold hold;
     prepare(self, kAccess, hold);
     if (definition.ml_flags & METH_VARARGS) {

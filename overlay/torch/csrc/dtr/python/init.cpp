@@ -146,7 +146,7 @@ void pinAll() {
   const FlagGuard unlimited(runtime().budgets.suspended);
   runtime().dropHistory();
   for (Buffer* buffer : runtime().storages.buffers()) {
-    buffer->traits.pinned = true;
+    buffer->traits.pin = Pin::Address;
   }
 }
 
