@@ -7,7 +7,6 @@ from support import assert_matches_stock, assert_replayed
 import double
 
 ELEMENTS = 1 << 22
-UNIT = 4 * ELEMENTS
 
 pytestmark = pytest.mark.cuda
 
@@ -135,16 +134,19 @@ def test_values_are_those_of_stock(program):
     assert_matches_stock(lambda: run(program))
 
 
-def test_what_a_custom_operator_reads_on_another_stream_is_kept():
+def test_what_another_stream_reads_is_evicted_and_what_it_writes_is_kept():
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
-    with torch.dtr.budget(torch.cuda.memory_allocated() + 8 * UNIT):
-        x, other = (torch.rand(ELEMENTS, device="cuda").sin() for _ in range(2))
+    with torch.dtr.budget("100%"):
+        read, written = (torch.rand(ELEMENTS, device="cuda").sin() for _ in range(2))
         side.wait_stream(main)
         with torch.cuda.stream(side):
-            twice(x)
-        assert torch.dtr.evict(other)
-        assert not torch.dtr.evict(x)
+            twice(read)
+            written.cos_()
+        assert torch.dtr.evict(read)
+        assert not torch.dtr.evict(written)
+        torch.zeros(ELEMENTS, device="cuda")  # Takes the memory that was read.
         main.wait_stream(side)
+    assert_replayed("aten::sin")
 
 
 @pytest.mark.skipif("not double.is_loaded()", reason="needs the double's counters")

@@ -195,6 +195,11 @@ void Buffer::setBytes(c10::DataPtr data) {
 
 void Buffer::dropBytes() {
   if (retainStorage()) {
+    for (const c10::Stream reader : std::exchange(readers_, {})) {
+      c10::Event read(c10::kCUDA);
+      read.record(reader);
+      read.block(*stream);
+    }
     uninstall();
     storage_->set_data_ptr_noswap({nullptr, this, &onDeath, device_});
     storage_->release_data_and_set_meta_custom_data_ptr_error_msg_(
@@ -210,6 +215,14 @@ void Buffer::refresh() {
   if (tripped()) {
     lost = producer == nullptr;
     runtime().storages.handOutLate(*this);
+  }
+}
+
+void Buffer::noteReader() {
+  const std::optional<c10::Stream> current = currentStream(device_);
+  if (current != stream &&
+      !std::count(readers_.begin(), readers_.end(), *current)) {
+    readers_.push_back(*current);
   }
 }
 

@@ -105,6 +105,9 @@ class Buffer final : public Value {
         (storage_ == nullptr || traits.owner != Owner::Nobody);
   }
 
+  // The current stream is about to use it. See Note [Streams].
+  void noteReader();
+
   // Switch the tripwire off and on again. They nest.
   void beginAccess();
   void endAccess();
@@ -139,6 +142,8 @@ class Buffer final : public Value {
   c10::StorageImpl* storage_ = nullptr;
   // Keeps `storage_` valid, though not alive.
   std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> weak_storage_;
+  // The other streams that have read these bytes.
+  std::vector<c10::Stream> readers_;
   uint32_t accesses_ = 0;
   bool armed_ = false;
   // Before 2.13: the copy-on-write stand-in, while the tripwire is off.

@@ -146,7 +146,7 @@ void Invocation::holdOperands(Hold& hold) {
   }
   hold.restore();
   for (const Operand& operand : operands_) {
-    const Buffer* buffer = operand.buffer;
+    Buffer* buffer = operand.buffer;
     if (buffer == nullptr) {
       continue;
     }
@@ -157,6 +157,9 @@ void Invocation::holdOperands(Hold& hold) {
     reads_gradient_ |= buffer->traits.gradient;
     if (isWrite(operand.role)) {
       runtime_.dropHistoryIfHeavy(buffer);
+      if (buffer->stream != currentStream(buffer->device())) {
+        storages_.keep(*buffer, kCrossesStreams);
+      }
     }
   }
   reads_gradient_ = reads_gradient_ && !c10::GradMode::is_enabled();

@@ -272,10 +272,7 @@ void Hold::restore() {
   // See Note [Streams].
   for (Buffer* buffer : buffers_) {
     runtime().streams.catchUp(buffer->device());
-    if (buffer->stream != currentStream(buffer->device()) &&
-        buffer->storage() != nullptr && buffer->traits.pin != Pin::Address) {
-      runtime().storages.keep(*buffer, kCrossesStreams);
-    }
+    buffer->noteReader();
   }
 }
 

@@ -12,8 +12,9 @@
 //   operator, a pointer or memory. That covers reading what was replayed, and
 //   overwriting or reusing what a replay reads. Once the runtime is idle it
 //   sees no streams, so on the way there the host waits in their place.
-// - A value that a second stream uses is kept: an eviction would give its
-//   memory back to the first, while the second may still be reading it.
+// - An eviction gives memory back to the value's own stream, which first waits
+//   for the others that have read it. What another stream writes is kept: its
+//   replay would take that stream's memory.
 //
 // With one stream, all this costs an event for each replay.
 
