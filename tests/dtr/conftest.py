@@ -3,6 +3,7 @@
 import pytest
 import torch
 from support import seed
+from training import deterministic_algorithms
 
 from double import plugin
 
@@ -15,10 +16,16 @@ def pytest_addoption(parser):
         action="store_true",
         help="run all of upstream's databases and many random programs, not the quick slice",
     )
+    parser.addoption(
+        "--deterministic",
+        action="store_true",
+        help="run each test under torch.use_deterministic_algorithms(True)",
+    )
 
 
 def pytest_configure(config):
-    plugin.register(config, ["--full"] if config.getoption("full") else [])
+    given = [option for option in ("--full", "--deterministic") if config.getoption(option)]
+    plugin.register(config, given)
     config.stash[REPORTS] = []
 
 
@@ -59,6 +66,12 @@ def report(pytestconfig):
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def deterministic_if_asked(pytestconfig):
+    with deterministic_algorithms(pytestconfig.getoption("deterministic")):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -68,9 +68,13 @@ def test_module_hooks_run_once_each(device):
 
 
 def test_saved_tensor_hooks(device):
+    def invert(tensor):
+        """On CUDA, dropout saves a mask of bools."""
+        return ~tensor if tensor.dtype == torch.bool else -tensor.detach()
+
     def program():
         model = network(device)
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: t.detach().neg(), torch.neg):
+        with torch.autograd.graph.saved_tensors_hooks(invert, invert):
             loss = loss_of(model, batch(device))
         loss.backward()
         return state_of(model)

@@ -52,7 +52,7 @@ def test_uninitialised_memory_reads_the_same_each_time(name, write, device):
 
 @pytest.mark.parametrize(
     "fill",
-    [torch.Tensor.zero_, torch.Tensor.normal_, lambda x: x.copy_(torch.ones(512))],
+    [torch.Tensor.zero_, torch.Tensor.normal_, lambda x: x.copy_(torch.ones(512, device=x.device))],
     ids=["zero_", "normal_", "copy_"],
 )
 def test_empty_is_evicted_once_all_of_it_is_written(fill, device):

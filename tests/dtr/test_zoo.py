@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 from support import assert_replayed, assert_same, random_state
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from training import NEVER_REACHED, held_outside, repeatable
 
@@ -44,18 +45,45 @@ def train(name, device, block):
     return steps
 
 
-@contextlib.contextmanager
-def unfolded_sizes(device):
-    """Collect the bytes of the workspace that each convolution takes on a CPU without oneDNN."""
-    sizes = []
-    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+def unfolded_inputs(sizes):
+    """Note the workspace that each convolution takes on a CPU without oneDNN."""
 
     def note(module, inputs, output):
-        if isinstance(module, torch.nn.Conv2d) and device == "cpu" and not has_onednn:
+        if isinstance(module, torch.nn.Conv2d):
             sizes.append(output.nbytes // module.out_channels * module.weight[0].numel())
 
-    with torch.nn.modules.module.register_module_forward_hook(note):
-        yield sizes
+    return torch.nn.modules.module.register_module_forward_hook(note)
+
+
+class CudaWorkspaces(TorchDispatchMode):
+    """Note what each call of cuDNN or of an attention kernel takes, and gives back as it ends."""
+
+    def __init__(self, sizes):
+        super().__init__()
+        self.sizes = sizes
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if not any(word in operator.name() for word in ("convolution", "cudnn", "attention")):
+            return operator(*args, **kwargs or {})
+        torch.cuda.reset_peak_memory_stats()
+        result = operator(*args, **kwargs or {})
+        self.sizes.append(torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated())
+        return result
+
+
+def largest_workspaces(name, device):
+    """For each step on stock PyTorch, the bytes that one kernel needs and no eviction can spare."""
+    has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    if device == "cpu" and has_onednn:
+        return [0] * STEPS
+    steps = []
+
+    def noting(model):
+        steps.append([0])
+        return (unfolded_inputs if device == "cpu" else CudaWorkspaces)(steps[-1])
+
+    train(name, device, noting)
+    return [*map(max, steps)]
 
 
 def assert_trains_bit_for_bit(name, device):
@@ -64,9 +92,9 @@ def assert_trains_bit_for_bit(name, device):
     @contextlib.contextmanager
     def unlimited(model):
         floor = held_outside(device)
-        with unfolded_sizes(device) as workspaces, torch.dtr.budget(NEVER_REACHED, device=device):
+        with torch.dtr.budget(NEVER_REACHED, device=device):
             yield
-        floor += model.gradient_bytes() + max(workspaces, default=0)
+        floor += model.gradient_bytes() + workspaces.pop(0)
         assert torch.dtr.stats().evictions == 0
         limits.append(floor + int(SHARES.get(name, SHARE) * (torch.dtr.stats().peak_bytes - floor)))
 
@@ -81,6 +109,7 @@ def assert_trains_bit_for_bit(name, device):
     with repeatable(device):
         expected = train(name, device, contextlib.nullcontext)
         assert all(step["loss"].isfinite() for step in expected)
+        workspaces = largest_workspaces(name, device)
         assert_same(train(name, device, unlimited), expected)
         assert_same(train(name, device, limited), expected)
 

@@ -69,14 +69,19 @@ def assert_exact(program, device="cpu", share=0.6):
         return assert_exact_under_budget(program, device, share)
 
 
-@contextlib.contextmanager
 def repeatable(device):
     """Make stock PyTorch agree with itself from run to run, which on CUDA it must be told to."""
-    before = torch.are_deterministic_algorithms_enabled()
-    if device == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
+    return deterministic_algorithms(device == "cuda")
+
+
+@contextlib.contextmanager
+def deterministic_algorithms(wanted):
+    if not wanted or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True)
     try:
         yield
     finally:
-        torch.use_deterministic_algorithms(before)
+        torch.use_deterministic_algorithms(False)
