@@ -4,7 +4,10 @@ import struct
 import sys
 from collections.abc import Mapping
 
+import pytest
 import torch
+
+import double
 
 
 def assert_same(actual, expected, where="result"):
@@ -63,6 +66,12 @@ def assert_matches_stock(program, context=None):
     assert_same(random_state(), expected_state, "random state")
     assert_replayed()
     return actual
+
+
+def skip_on_the_double(device, because):
+    """For a test that cannot get to its end there. One that only compares values needs no call."""
+    if device == "cuda" and double.is_loaded():
+        pytest.skip(f"not run on the CUDA double: {because}")
 
 
 def seed():

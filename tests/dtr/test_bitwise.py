@@ -8,7 +8,7 @@ import operator
 
 import pytest
 import torch
-from support import assert_matches_stock, assert_replayed, assert_same
+from support import assert_matches_stock, assert_replayed, assert_same, skip_on_the_double
 
 SIGNED = [torch.int8, torch.int16, torch.int32, torch.int64]
 UNSIGNED = [torch.uint8, torch.uint16, torch.uint32, torch.uint64]
@@ -109,6 +109,7 @@ repeated = pytest.mark.parametrize("times", [1, 100])
 
 @repeated
 def test_bitwise_and_of_a_checkpoint_with_itself(times, device):
+    skip_on_the_double(device, "it checks known values")
     plain = torch.tensor([-1, -2, 3] * times, dtype=torch.int8, device=device)
     a = plain.checkpoint()
     result = torch.bitwise_and(a, a)
@@ -119,6 +120,7 @@ def test_bitwise_and_of_a_checkpoint_with_itself(times, device):
 
 @repeated
 def test_in_place_xor_of_a_checkpoint_leaves_earlier_results_alone(times, device):
+    skip_on_the_double(device, "it checks known values")
     a = torch.tensor([-1, -2, 3] * times, dtype=torch.int8, device=device).checkpoint()
     earlier = [torch.bitwise_and(a, a), a + 1]
     assert all(torch.dtr.evict(result) for result in earlier) or times == 1

@@ -4,12 +4,14 @@ import databases
 import pytest
 from databases.selection import OPTIMIZERS, PLAIN_WRITES, TRAINING
 from databases.verdicts import Outcome, outcome_of_entries, render
+from support import skip_on_the_double
 
 pytestmark = pytest.mark.timeout(3600)
 
 
 @pytest.fixture(scope="module")
 def verdicts(device, full, report):
+    skip_on_the_double(device, "its verdicts rest on values")
     verdicts = databases.run(device, full=full)
     if full:
         report(f"upstream's databases on {device}", render(verdicts))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_stock
+from support import assert_matches_stock, skip_on_the_double
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:.*(beta state|prototype stage|quantize|Sparse invariant|was resized):UserWarning"
@@ -122,6 +122,8 @@ def test_geometry_changed_in_place(name, managed, device):
 
 @pytest.mark.parametrize("name", KINDS)
 def test_kind_of_tensor(name, device):
+    if name == "jagged":
+        skip_on_the_double(device, "a value decides what runs next")
     if name == "oneDNN" and not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
 

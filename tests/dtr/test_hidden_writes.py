@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_stock
+from support import assert_matches_stock, skip_on_the_double
 from torch import nn
 
 aten = torch.ops.aten
@@ -89,6 +89,8 @@ def test_running_statistics_of_cuda_operators(name, managed):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_training_and_evaluation_in_turn(name, device):
+    if name == "cumulative average":
+        skip_on_the_double(device, "a value decides what runs next")
     make, shape = MODULES[name]
 
     def program():

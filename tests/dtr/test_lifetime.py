@@ -87,7 +87,7 @@ def test_history_ends_with_its_last_tensor(device):
         view = values[1:]
         del x, values, indices
         assert torch.dtr.stats().history_length >= 4
-        assert view.diff().min() >= 0
+        assert view.tolist() == sorted(view.tolist())
         del view
         assert torch.dtr.stats().history_length == 0
     assert_replayed()

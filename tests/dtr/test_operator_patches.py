@@ -7,7 +7,7 @@ import operator_cases
 import pytest
 import torch
 from operator_cases import CASES, ONE_OF_EACH, OTHER_TENSORS, WAYS, Calls, gradient, observe
-from support import assert_matches_stock, assert_replayed, assert_same
+from support import assert_matches_stock, assert_replayed, assert_same, skip_on_the_double
 from torch.autograd import gradcheck, gradgradcheck
 
 aten = torch.ops.aten
@@ -34,6 +34,7 @@ DIRECT = {
 
 @pytest.fixture(scope="module")
 def stock(device, tmp_path_factory):
+    skip_on_the_double(device, "its verdicts rest on values")
     if torch.dtr.build_info()["route"] != "graft":
         pytest.skip("a source build does not hold stock PyTorch")
     path = tmp_path_factory.mktemp("stock") / "observations.pt"
@@ -54,6 +55,7 @@ def check_derivatives(function, inputs, batched_forward=True):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.ignores_values
 def test_backward_is_one_call(name, device):
     case = CASES[name]
     x = case.input(device)
@@ -76,6 +78,7 @@ def test_backward_is_replayed(name, device):
 @pytest.mark.parametrize("dtype", [torch.double, torch.cdouble])
 @pytest.mark.parametrize("operator", DIRECT)
 def test_operator_has_its_own_derivative(operator, dtype, device):
+    skip_on_the_double(device, "it checks known values")
     function, shapes = DIRECT[operator]
     inputs = [torch.randn(s, dtype=dtype, device=device, requires_grad=True) for s in shapes]
     assert function(*inputs).grad_fn.name() == operator.title().replace("_", "") + "Backward0"
@@ -86,6 +89,7 @@ def test_operator_has_its_own_derivative(operator, dtype, device):
     "name", [name for name, case in CASES.items() if case.dtype in (torch.double, torch.cdouble)]
 )
 def test_derivatives_of_callers(name, device):
+    skip_on_the_double(device, "it checks known values")
     case = CASES[name]
     # Stock PyTorch cannot batch the tangents of these callers themselves.
     batched_forward = name not in ("split, conjugate", "unsafe_split", "unsafe sizes")

@@ -82,6 +82,7 @@ def test_a_thousand_steps_stay_flat(made, device):
     assert 0 < late_replays <= 1.5 * early_replays
 
 
+@pytest.mark.ignores_values
 def test_memory_stays_flat_when_the_budget_is_never_reached(device):
     model = network(device, depth=2)
     optimizer = torch.optim.Adam(model.parameters())

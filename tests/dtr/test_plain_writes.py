@@ -7,7 +7,7 @@ it allocates is an ordinary one, which is the case that crashed the original DTR
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_stock, assert_same
+from support import assert_matches_stock, assert_same, skip_on_the_double
 
 OPERATORS = {
     "cummax": lambda x: x.cummax(1).values,
@@ -61,12 +61,16 @@ def differentiate(operator, leaf, convert=lambda tensor: tensor):
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operator_in_a_block(name, device):
+    if "matrix_rank" in name:
+        skip_on_the_double(device, "it has no cuSOLVER")
     leaf = torch.randn(8, 8, device=device, requires_grad=True)
     assert_matches_stock(lambda: differentiate(OPERATORS[name], leaf)[0])
 
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operator_on_a_checkpoint(name, device):
+    if "matrix_rank" in name:
+        skip_on_the_double(device, "it has no cuSOLVER")
     leaf = torch.randn(8, 8, device=device, requires_grad=True)
     expected, _ = differentiate(OPERATORS[name], leaf)
     actual, evicted = differentiate(OPERATORS[name], leaf, torch.Tensor.checkpoint)

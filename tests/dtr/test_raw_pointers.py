@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_stock, assert_replayed, assert_same
+from support import assert_matches_stock, assert_replayed, assert_same, skip_on_the_double
 from torch.nn.utils import rnn
 
 
@@ -62,6 +62,8 @@ HANDLES = {
 
 @pytest.mark.parametrize("name", READS)
 def test_read_of_an_evicted_tensor(name, device):
+    if name == "repeat_interleave":
+        skip_on_the_double(device, "a value decides what runs next")
     assert_matches_stock(lambda: READS[name](torch.randn(16, device=device).sin()))
 
 

@@ -447,6 +447,7 @@ def test_free_memory_without_control_groups(tmp_path):
 
 
 @pytest.mark.cuda
+@pytest.mark.ignores_values
 def test_budgets_on_a_gpu_lie_above_the_weights(clock):
     weights, work = torch.ones(256 * MIB, dtype=torch.uint8, device="cuda"), chain(clock, "cuda")
     held = held_outside("cuda")
@@ -457,6 +458,7 @@ def test_budgets_on_a_gpu_lie_above_the_weights(clock):
 
 
 @pytest.mark.cuda
+@pytest.mark.ignores_values
 def test_a_step_that_does_not_fit_the_gpu():
     x = torch.ones(4 * MIB, device="cuda", requires_grad=True)
 

@@ -48,6 +48,7 @@ def test_trainer(device, tmp_path):
         disable_tqdm=True,
         dataloader_pin_memory=False,
     )
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # With more, it would use DataParallel.
     # Copies made before the block: one to find the peak, one for stock, one for the budget.
     models = [copy.deepcopy(pretrained).to(device) for _ in range(3)]
     used = []
