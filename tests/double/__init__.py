@@ -27,9 +27,12 @@ In `tests/dtr`, the plugin `double.plugin` gives these markers:
     gpu              Cannot run without a GPU's values or speed, and is skipped on the double.
     double(...)      Runs in a fresh process on the double, also where there is a GPU. Takes the
                      fields of `Card`, and `env={...}`. Fixtures and parameters work as usual.
-    ignores_values   A test that reads a kernel's result from the double runs to its end, and is
-                     then reported as skipped. With this marker, it claims that no assertion of
-                     its own depends on those values, and passes.
+    ignores_values   A test that reads a kernel's result from the double, or launches a kernel
+                     outside any operator, runs to its end and is then reported as skipped. With
+                     this marker, it claims that no assertion of its own depends on those values,
+                     and passes.
+
+A test that cannot get to its end on the double calls `support.skip_on_the_double`.
 
 To debug such a test with `-s` or `--pdb`, run pytest itself on the double.
 """

@@ -41,5 +41,9 @@ def environment(card: Card, python: str | Path = sys.executable) -> dict[str, st
         LIBRARY_VARIABLE: str(driver),
         "LD_PRELOAD": ":".join([*others, str(driver), str(nvml)]),
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, range(card.devices))),
+        "TRITON_LIBCUDA_PATH": str(driver.parent),
+        # What is compiled and tuned for the double must never be found by a run on a GPU.
         "PYTORCH_KERNEL_CACHE_PATH": str(driver.parent),
+        "TORCHINDUCTOR_CACHE_DIR": str(driver.parent / "inductor"),
+        "TRITON_CACHE_DIR": str(driver.parent / "triton"),
     }

@@ -96,7 +96,7 @@ class Judge:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self) -> Generator[None, None, None]:
         double.races()
-        self._reads_before = _made_up_reads()
+        self._made_up_before = _made_up()
         return (yield)
 
     @pytest.hookimpl(wrapper=True)
@@ -104,12 +104,14 @@ class Judge:
         yield
         if races := double.races():
             pytest.fail("\n".join(["races between CUDA streams:", *races]), pytrace=False)
-        if _made_up_reads() > self._reads_before and not item.get_closest_marker("ignores_values"):
+        if _made_up() > self._made_up_before and not item.get_closest_marker("ignores_values"):
             pytest.skip(NEEDS_VALUES)
 
 
-def _made_up_reads() -> int:
-    return sum(double.counters(device).made_up_reads for device in range(torch.cuda.device_count()))
+def _made_up() -> int:
+    """An unchecked launch counts too: nobody knows which bytes it should have written."""
+    devices = map(double.counters, range(torch.cuda.device_count()))
+    return sum(device.made_up_reads + device.unchecked_launches for device in devices)
 
 
 def _needs_double(item: pytest.Item) -> bool:

@@ -1,11 +1,15 @@
 """The CUDA double itself, under stock PyTorch: its memory, its libraries and its race checker."""
 
+import contextlib
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import double
+from double import plugin
 
 MIB = 1 << 20
 
@@ -321,3 +325,33 @@ def test_a_pending_event_is_done_once_waited_for():
         assert not event.query()
         torch.cuda.synchronize()
         assert event.query()
+
+
+def verdict_on(body):
+    """What the plugin makes of a test with this body and no markers."""
+    judge, item = plugin.Judge(), SimpleNamespace(get_closest_marker=lambda name: None)
+    try:
+        with contextlib.contextmanager(judge.pytest_runtest_setup)():
+            torch.cuda.synchronize()
+        with contextlib.contextmanager(judge.pytest_runtest_call)(item):
+            body()
+    except (pytest.fail.Exception, pytest.skip.Exception) as outcome:
+        return str(outcome).splitlines()[0]
+    return "passed"
+
+
+VERDICTS = {
+    "a copy": (lambda: torch.ones(9).cuda().clone().tolist(), "passed"),
+    "a result left unread": (lambda: block().sin(), "passed"),
+    "a result read": (lambda: block().sum().item(), plugin.NEEDS_VALUES),
+    "results compared": (lambda: torch.equal(block(), block()), plugin.NEEDS_VALUES),
+    "an unknown kernel": (lambda: torch.cuda._sleep(1), plugin.NEEDS_VALUES),
+    "a race": (lambda: write_then_read(torch.cuda.Stream(), False), "races between CUDA streams:"),
+}
+
+
+@pytest.mark.ignores_values
+@pytest.mark.parametrize("name", VERDICTS)
+def test_no_test_passes_with_a_race_or_on_values_that_were_made_up(name):
+    body, expected = VERDICTS[name]
+    assert verdict_on(body) == expected

@@ -19,7 +19,7 @@ NEEDS = {
     "reformer": "transformers",
     "deep_markov": "pyro",
 }
-# The share of a step's memory, beyond weights, gradients and `KernelNeeds`, that the budget leaves it.
+# The share of a step's memory, beyond weights, gradients and `KernelNeeds`, that it may use.
 SHARE = 0.5
 # Reversible layers keep one layer's activations at a time, so there is less to evict.
 SHARES = {"reformer": 0.75}

@@ -1,5 +1,5 @@
-// The driver API: contexts, kernels compiled at run time, and the virtual
-// memory behind expandable_segments.
+// The driver API: contexts, kernels that NVRTC or Triton compile at run time,
+// and the virtual memory behind expandable_segments.
 
 #include "api/Stubs.h"
 #include "card/Machine.h"
@@ -76,9 +76,12 @@ CUresult cuDeviceGet(CUdevice* device, int index) {
   return CUDA_SUCCESS;
 }
 
-// Torch asks only for ways to share memory between processes.
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute, CUdevice) {
-  *value = 0;
+// Triton asks for these. Torch asks for ways to share memory between processes.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute name, CUdevice) {
+  const bool of_shared_memory =
+      name == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ||
+      name == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR;
+  *value = of_shared_memory ? 227 << 10 : 0;
   return CUDA_SUCCESS;
 }
 
@@ -91,9 +94,41 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags, int* active) {
 CREATES(cuDevicePrimaryCtxRetain)
 CREATES(cuCtxGetCurrent)
 SUCCEEDS(cuCtxSetCurrent)
+CREATES(cuModuleLoad)
 CREATES(cuModuleLoadData)
 CREATES(cuModuleGetFunction)
+SUCCEEDS(cuModuleUnload)
+SUCCEEDS(cuFuncSetAttribute)
+SUCCEEDS(cuFuncSetCacheConfig)
 SUCCEEDS(cuTensorMapEncodeTiled)
+
+STUB(cuCtxGetDevice, CUdevice* device) {
+  *device = current_device;
+  return CUDA_SUCCESS;
+}
+
+STUB(cuFuncGetAttribute, int* value, CUfunction_attribute name) {
+  *value = name == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? 1024 : 0;
+  return CUDA_SUCCESS;
+}
+
+// Triton's launchers check each pointer that they pass to a kernel.
+STUB(
+    cuPointerGetAttribute,
+    void** value,
+    CUpointer_attribute name,
+    void* address) {
+  if (name != CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+    return notSupported();
+  }
+  *value = address;
+  return Locked()->memory.find(address) != nullptr ? CUDA_SUCCESS
+                                                   : CUDA_ERROR_INVALID_VALUE;
+}
+
+STUB(cuLaunchKernelEx, const CUlaunchConfig* launch) {
+  return launchOn(launch->hStream);
+}
 
 CUresult cuLaunchKernel(
     CUfunction,
@@ -163,7 +198,11 @@ STUB(cuMemUnmap, void* address, size_t bytes) {
 
 SUCCEEDS(cuMemSetAccess)
 
-// Older releases of torch insist on finding these.
+// Triton and older releases of torch insist on finding these.
+NOT_SUPPORTED(cuCtxGetLimit)
+NOT_SUPPORTED(cuCtxSetLimit)
+NOT_SUPPORTED(cuDeviceGetCount)
+NOT_SUPPORTED(cuDriverGetVersion)
 NOT_SUPPORTED(cuMemExportToShareableHandle)
 NOT_SUPPORTED(cuMemImportFromShareableHandle)
 NOT_SUPPORTED(cuMemsetD32Async)
