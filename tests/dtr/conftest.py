@@ -1,5 +1,7 @@
 """Options, markers and fixtures of the DTR suite, which runs in a built wheel."""
 
+import gc
+
 import pytest
 import torch
 from support import seed
@@ -66,6 +68,13 @@ def report(pytestconfig):
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Many tests collect garbage, and need not search all that has been imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -68,9 +68,13 @@ def assert_matches_stock(program, context=None):
     return actual
 
 
+def has_values(device):
+    return device == "cpu" or not double.is_loaded()
+
+
 def skip_on_the_double(device, because):
     """For a test that cannot get to its end there. One that only compares values needs no call."""
-    if device == "cuda" and double.is_loaded():
+    if not has_values(device):
         pytest.skip(f"not run on the CUDA double: {because}")
 
 

@@ -1,6 +1,7 @@
 """The CUDA double itself, under stock PyTorch: its memory, its libraries and its race checker."""
 
 import contextlib
+import ctypes
 from types import SimpleNamespace
 
 import pytest
@@ -273,17 +274,17 @@ def python_operator(side, ordered):
 
 
 def replay(side, ordered):
-    """The replay's result is the one that is read, and nothing above the dispatcher sees it."""
+    """Nothing above the dispatcher sees the replay, and DTR does not see the fill."""
     with torch.dtr.check():
         x = torch.ones(MIB, device="cuda").sin()
         torch.cuda.synchronize()
         x.pin()
-    assert "aten::sin" in torch.dtr.stats().replayed
-    if ordered:
+        address, stream = ctypes.c_void_p(x.data_ptr()), ctypes.c_void_p(side.cuda_stream)
+        if ordered:
+            torch.cuda.synchronize()
+        ctypes.CDLL(None).cudaMemsetAsync(address, 0, ctypes.c_size_t(4), stream)
         torch.cuda.synchronize()
-    with torch.cuda.stream(side):
-        x.cos()
-    torch.cuda.synchronize()
+    assert "aten::sin" in torch.dtr.stats().replayed
 
 
 RACES = {
@@ -299,7 +300,7 @@ RACES = {
     running_statistics: ("a read by aten::sin", "a write by aten::native_batch_norm"),
     cpp_operator: ("a write by aten::sin_", "a read by torchvision::roi_align"),
     python_operator: ("a write by aten::cos_", "a read by aten::sin"),
-    replay: ("a read by aten::cos", "a write by aten::sin"),
+    replay: ("a write by a fill", "a write by aten::sin"),
 }
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import assert_matches_stock
+from support import assert_matches_stock, has_values
 from training import WIDTH, assert_exact, batch, loss_of, network, state_of
 
 
@@ -56,4 +56,5 @@ def test_grad_scaler_skips_and_takes_the_same_steps(fused, device):
         return scales, state_of(model), optimizer.state_dict()
 
     scales, *_ = assert_exact(program, device, share=0.7)
-    assert scales == [2.0**8, 2.0**8, 2.0**9]
+    if has_values(device):
+        assert scales == [2.0**8, 2.0**8, 2.0**9]

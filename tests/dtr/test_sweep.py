@@ -3,7 +3,6 @@
 import collections
 import copy
 import functools
-import gc
 import random
 import signal
 import sys
@@ -27,11 +26,8 @@ sweep = functools.partial(torch.dtr.sweep, progress=False)
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    """Time each budget once, and spare the collector the objects of the whole suite."""
+    """Time each budget once."""
     monkeypatch.setattr(_sweep, "_MOST_TIMINGS", 1)
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import os
 
 import torch
 import torch.nn.functional as F
-from support import assert_matches_stock
+from support import assert_matches_stock, seed
 from torch import nn
 
 NEVER_REACHED = "1024GiB"
@@ -48,6 +48,7 @@ def held_outside(device):
 def tight_limit(program, device="cpu", share=0.6):
     """The budget in bytes that leaves `program` this share of what it takes without one."""
     torch.manual_seed(0)
+    held_outside(device)  # Collects the garbage, which would count towards the peak.
     with torch.dtr.budget(NEVER_REACHED, device=device):
         program()
     floor = held_outside(device)
@@ -56,10 +57,17 @@ def tight_limit(program, device="cpu", share=0.6):
 
 def assert_exact_under_budget(program, device="cpu", share=0.6):
     """`program` equals stock, with replays, at this share of its peak and without exceeding it."""
-    limit = tight_limit(program, device, share)
-    result = assert_matches_stock(program, torch.dtr.budget(limit, device=device))
-    assert torch.dtr.stats().peak_bytes <= limit
-    return result
+
+    @contextlib.contextmanager
+    def tight():
+        # Measured after the run on stock, since on CUDA a budget counts what that returned.
+        limit = tight_limit(program, device, share)
+        seed()
+        with torch.dtr.budget(limit, device=device):
+            yield
+        assert torch.dtr.stats().peak_bytes <= limit
+
+    return assert_matches_stock(program, tight())
 
 
 def assert_exact(program, device="cpu", share=0.6):

@@ -118,15 +118,18 @@ void watch(const c10::OperatorName& name) {
     return;
   }
   const std::lock_guard lock(mutex);
-  c10::KernelFunction& entry = dispatchTableOf(
-      *op)[c10::getDispatchTableIndexForDispatchKey(c10::DispatchKey::CUDA)];
-  auto watched = c10::KernelFunction::makeFromBoxedFunctor(
-      std::make_unique<WatchedKernel>(
-          entry, names->insert(c10::toString(name)).first->c_str()));
-  // All watched kernels compare equal.
-  if (entry.isValid() && !entry.isFallthrough() &&
-      !entry._equalsBoxedAndUnboxed(watched)) {
-    entry = std::move(watched);
+  for (const auto key :
+       {c10::DispatchKey::CUDA, c10::DispatchKey::QuantizedCUDA}) {
+    c10::KernelFunction& entry =
+        dispatchTableOf(*op)[c10::getDispatchTableIndexForDispatchKey(key)];
+    auto watched = c10::KernelFunction::makeFromBoxedFunctor(
+        std::make_unique<WatchedKernel>(
+            entry, names->insert(c10::toString(name)).first->c_str()));
+    // All watched kernels compare equal.
+    if (entry.isValid() && !entry.isFallthrough() &&
+        !entry._equalsBoxedAndUnboxed(watched)) {
+      entry = std::move(watched);
+    }
   }
 }
 
