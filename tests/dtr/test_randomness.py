@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from support import assert_matches_stock, assert_replayed, assert_same, seed
+from training import repeatable
 
 LAYERS = {
     "dropout": F.dropout,
@@ -75,7 +76,8 @@ def test_replays_between_draws(name, explicit, device):
             sums.append(drawn[0].sum().item())
         return drawn, sums, generator.get_state() if explicit else None
 
-    assert_matches_stock(program)
+    with repeatable(device):  # Otherwise, multinomial is kept on CUDA.
+        assert_matches_stock(program)
     assert all(evicted[-3:])
 
 

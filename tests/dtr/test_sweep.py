@@ -107,9 +107,6 @@ class Training:
 
 @pytest.mark.parametrize("steps_before", [0, 2])
 def test_training_after_a_sweep_gives_the_same_bits(device, steps_before):
-    if device == "cuda":
-        # Budgets have three digits, which would all go to what other tests' threads have left.
-        torch._C._cuda_clearCublasWorkspaces()
     with repeatable(device):
         expected = Training(device).train(steps_before + 3)
         training = Training(device)
