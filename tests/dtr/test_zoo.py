@@ -24,7 +24,7 @@ SHARE = 0.5
 # Reversible layers keep one layer's activations at a time, so there is less to evict.
 SHARES = {"reformer": 0.75}
 # A budget can only bite where the activations outweigh a workspace of cuDNN's.
-CUDA_SIZES = {"vit": {"batch": 256}, "deepspeech": {"batch": 256}}
+CUDA_SIZES = {"vit": {"batch": 256}, "deepspeech": {"batch": 256}, "module_network": {"width": 64}}
 
 
 def train(name, device, block):
