@@ -22,7 +22,7 @@ from bench.stopwatch import OperatorStopwatch
 
 
 class Warm(NamedTuple):
-    """A model after one stock step, its batch, and the host memory that this step left."""
+    """A model after one stock step, its batch, and the memory that this step left."""
 
     workload: zoo.Workload
     batch: tuple
@@ -37,8 +37,14 @@ def _idle_bytes(device: str) -> int:
     """What counts against a limit before a step. On CUDA, this empties the allocator's cache."""
     if device != "cuda":
         return 0
+    gc.collect()
     torch.cuda.empty_cache()
     return torch.cuda.memory_reserved()
+
+
+def _held_bytes(device: str) -> int:
+    """What the process holds of the device's memory between steps."""
+    return _idle_bytes(device) if device == "cuda" else meters.settled_bytes()
 
 
 def _block(allowance: int | None, device: str, idle: int) -> contextlib.AbstractContextManager:
@@ -80,10 +86,10 @@ def _warm(model: Model, device: str) -> Warm:
         torch.nn.Linear(8, 8, device=device)(torch.ones(8, 8, device=device)).sum().backward()
         workload = _build(model, device)
         batch = workload.next_batch()
-        before = meters.settled_bytes()
+        before = _held_bytes(device)
         _twin(workload, model, device).step(batch)
         workload.zero_grad()
-        _warmed[repr(model)] = Warm(workload, batch, meters.settled_bytes() - before)
+        _warmed[repr(model)] = Warm(workload, batch, _held_bytes(device) - before)
     return _warmed[repr(model)]
 
 
@@ -177,11 +183,11 @@ class Step:
     def warm_up(self) -> dict:
         """Run the contender's first step, then measure the memory of what follows."""
         self._release()
-        before = meters.settled_bytes()
+        before = _held_bytes(self.device)
         measured = {"first_step_seconds": self._seconds()}
         self._release()
         # Memory that stays from step to step escapes the peak, so it is reported too.
-        measured["retained_bytes"] = self.retained_by_stock + meters.settled_bytes() - before
+        measured["retained_bytes"] = self.retained_by_stock + _held_bytes(self.device) - before
         if self.device == "cuda":
             measured |= meters.cuda_peaks(self._seconds_in_a_row)
         else:

@@ -16,7 +16,7 @@ turns for {rounds} rounds. A ratio compares steps of the same round; it is the m
 quartiles in brackets. "Within noise" marks a target that lies between the quartiles.
 - **Shares are of what a stock step allocates beyond weights and gradients.** The budget for a \
 share is the gradients plus that share.
-- Peak is what a step adds, gradients included, by {meter}. Kept is the host memory that stays \
+- Peak is what a step adds, gradients included, by {meter}. Kept is the memory that stays \
 after the first step, such as kernels and caches, and is not part of the peak.
 - Replayed is the time in replays as a share of the time in first runs.
 """

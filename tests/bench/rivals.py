@@ -34,7 +34,8 @@ def prepare(model: Workload, contender: Contender) -> None:
 
         config.activation_memory_budget = contender.share
         for module in model.blocks() if contender.per_block else [model]:
-            module.compile()
+            # `module.compile()` would silently leave out the classes of `torch.nn`.
+            module.forward = torch.compile(module.forward)
 
 
 def _checkpoint_blocks(model: Workload, **options) -> None:
