@@ -20,6 +20,7 @@ _ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "PYTEST_ADDOPTS": "",
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "PYTHONDONTWRITEBYTECODE": "",  # or each process would compile our copy of torch anew
     "PYTHONUNBUFFERED": "1",
 }
 

@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-_MAY_USE_CUDA = re.compile(
-    rb"cuda|device|gpu|double", re.IGNORECASE
-)  # to import no more files than needed
+# To import no more files than needed.
+_MAY_USE_CUDA = re.compile(rb"cuda|device|gpu|double", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ STAGES = (
     Stage("zoo", ("test_zoo*.py",)),
     Stage("streams", ("test_cuda_streams.py",)),
     Stage("memory", ("test_cuda_memory.py",)),
+    Stage("libraries", ("test_cuda_libraries.py",)),
     BENCHMARK,
     Stage("rest", ("test_cuda*.py", "test_*.py")),
 )

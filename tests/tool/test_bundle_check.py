@@ -16,7 +16,7 @@ open(os.environ["RAN"], "a").write("bench ")
 print(*sys.argv[1:])
 sys.exit(int(os.environ.get("BENCH", 0)))
 """
-FILES = ["smoke", "zoo", "cuda_streams", "cuda_memory", "another"]
+FILES = ["smoke", "zoo", "cuda_streams", "cuda_memory", "cuda_libraries", "another"]
 SUITE = {
     "pyproject.toml": "[tool.pytest.ini_options]\nxfail_strict = true\n",
     "tests/double.py": "import os\nis_loaded = lambda: 'DOUBLE' in os.environ\n",
@@ -66,11 +66,13 @@ def results(folder):
 
 def test_goes_in_order_resumes_and_names_the_device(fork):
     host = Host.of(fork, SUITE)
-    assert "Unfinished on Big Card: 1 passed" in check(host, "--only", "smoke", status=3)
-    assert "Unfinished on Big Card: 5 passed" in check(host, status=3, BENCH="3")
-    assert "Passed on Big Card: 6 passed, 0 failed, 0 not run." in check(host, status=0)
+    output = check(host, "--only", "smoke", status=3, PYTHONDONTWRITEBYTECODE="1")
+    assert "Unfinished on Big Card: 1 passed" in output
+    assert any(host.folder.glob("cache/**/graft/torch/__pycache__/*.pyc"))
+    assert "Unfinished on Big Card: 6 passed" in check(host, status=3, BENCH="3")
+    assert "Passed on Big Card: 7 passed, 0 failed, 0 not run." in check(host, status=0)
     assert "Passed on Big Card" in check(host, status=0)
-    assert ran(host) == [*FILES[:4], "bench", "another", "bench"]
+    assert ran(host) == [*FILES[:5], "bench", "another", "bench"]
     (folder,) = host.folder.glob("dtr-check-*-big-card")
     assert "--size=real" in (folder / "benchmark.log").read_text()
     assert "Passed on Big Card" in (folder / "summary.txt").read_text()
@@ -86,7 +88,7 @@ def test_never_passes_without_a_gpu(fork):
     smoke = "def test_cpu(): pass\nimport pytest\n@pytest.mark.cuda\ndef test_cuda(): pass\n"
     host = Host.of(fork, SUITE | {"tests/dtr/test_smoke.py": smoke})
     output = check(host, status=4, GPUS="")
-    assert "Nothing failed on no GPU: 1 passed, 0 failed, 6 not run." in output
+    assert "Nothing failed on no GPU: 1 passed, 0 failed, 7 not run." in output
     assert "The double is not a GPU" in check(host, "--output=out", status=4, DOUBLE="1")
     assert "--size=tiny" in (host.folder / "out/benchmark.log").read_text()
 
