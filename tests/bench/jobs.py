@@ -83,7 +83,7 @@ def _warm(model: Model, device: str) -> Warm:
         gc.collect()
         _idle_bytes(device)
         # A workspace cut from a large cached segment would keep all of that reserved.
-        torch.nn.Linear(8, 8, device=device)(torch.ones(8, 8, device=device)).sum().backward()
+        zoo.take_workspaces(device)
         workload = _build(model, device)
         batch = workload.next_batch()
         before = _held_bytes(device)

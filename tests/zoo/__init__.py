@@ -8,7 +8,7 @@ import torch
 from zoo import attention, controllers, meta, probabilistic, recurrent, routed, vision
 from zoo.workload import Workload
 
-__all__ = ["MODELS", "Workload", "build"]
+__all__ = ["MODELS", "Workload", "build", "take_workspaces"]
 
 MODELS: dict[str, type[Workload]] = {
     "resnet": vision.ResNet,
@@ -41,3 +41,18 @@ def build(name: str, device: str | torch.device = "cpu", **sizes) -> Workload:
     """Seed torch and make the named model, so that what follows is the same in every run."""
     torch.manual_seed(0)
     return MODELS[name](**sizes).to(device)
+
+
+def take_workspaces(device: str | torch.device) -> None:
+    """Have cuBLAS and cuBLASLt allocate what they keep for this thread and for autograd's.
+
+    A plain step never calls cuBLASLt on autograd's thread, but a replay or a checkpoint does.
+    """
+    x = torch.ones(8, 8, device=device, requires_grad=True)
+
+    def multiply(*_: object) -> None:
+        torch.addmm(x[0], x, x).mm(x)
+
+    multiply()
+    x.register_hook(multiply)
+    x.sum().backward()
