@@ -74,7 +74,9 @@ void runRecurrentLayer(
     Stack* stack) {
   const bool raw = keys.has_backend(c10::BackendComponent::CUDABit) &&
       at::globalContext().userEnabledCuDNN();
-  (raw ? runRawComposite : runLengthReader)(op, keys, stack);
+  raw ? runRawComposite(op, keys, stack)
+      : op.callBoxedForDispatchKey(
+            c10::DispatchKey::CompositeImplicitAutograd, *stack);
 }
 
 // It is a raw composite only on the CPU, and when no gradient is wanted.
