@@ -169,6 +169,7 @@ RACING = {
 
 @pytest.mark.parametrize("name", RACING)
 def test_nondeterministic_result_reads_the_same_each_time(name, device):
+    torch.use_deterministic_algorithms(False)  # Even with --deterministic: these are to race.
     threads = torch.get_num_threads()
     torch.set_num_threads(4)
     try:

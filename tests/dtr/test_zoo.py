@@ -23,8 +23,15 @@ NEEDS = {
 SHARE = 0.5
 # Reversible layers keep one layer's activations at a time, so there is less to evict.
 SHARES = {"reformer": 0.75}
-# A budget can only bite where the activations outweigh a workspace of cuDNN's.
-CUDA_SIZES = {"vit": {"batch": 256}, "deepspeech": {"batch": 256}, "module_network": {"width": 64}}
+# A budget can only bite where the activations outweigh a workspace of cuDNN's, and the 1 MiB by
+# which the allocator may round it up.
+CUDA_SIZES = {
+    "vit": {"batch": 256},
+    "deepspeech": {"batch": 256},
+    "module_network": {"width": 64},
+    "supernet": {"width": 64},
+    "maml": {"width": 64},
+}
 
 
 def train(name, device, block):
