@@ -1,5 +1,5 @@
 import sys
 
-from torchfork.cli import main
+from torchfork.cli.main import main
 
 sys.exit(main())

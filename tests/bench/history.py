@@ -19,9 +19,9 @@ from pathlib import Path
 
 from histories import git_history
 
-from torchfork.history.releases import ReleaseHistory
-from torchfork.interpreter import Interpreter
-from torchfork.project import Project
+from torchfork.config.project import Project
+from torchfork.upstream.history.releases import ReleaseHistory
+from torchfork.util.interpreter import Interpreter
 
 COMMITS = 30_000
 FILES = 20_000

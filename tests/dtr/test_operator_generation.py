@@ -1,4 +1,4 @@
-"""`torchfork.opgen` with this pin's torchgen, on a miniature of the operator yaml."""
+"""`torchfork.build.graft.opgen` with this pin's torchgen, on a miniature of the operator yaml."""
 
 import json
 import os
@@ -43,7 +43,7 @@ def generate(tmp_path):
         write(tree / "aten/src/ATen", tree / "tools/autograd", *after)
         out.mkdir()
         env = os.environ | {"PYTHONPATH": str(Path(torchfork.__file__).parents[1])}
-        command = [sys.executable, "-m", "torchfork.opgen", stock, out]
+        command = [sys.executable, "-m", "torchfork.build.graft.opgen", stock, out]
         subprocess.run(command, cwd=tree, env=env, check=True)
         source = out / "Operators.cpp"
         return json.loads((out / "report.json").read_text()), source.exists() and source.read_text()

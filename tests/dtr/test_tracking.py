@@ -7,8 +7,8 @@ import pytest
 import torch
 import torchgen
 
-from torchfork.tracking.runtime import Handling, Runtime
-from torchfork.tracking.schemas import parse_operators
+from torchfork.tasks.track.runtime import Handling, Runtime
+from torchfork.tasks.track.schemas import parse_operators
 
 OVERLAY = Path(__file__).parents[2] / "overlay"
 INTERCEPTED = (Handling.REPLAYED, Handling.RACING, Handling.KEPT, Handling.QUERY)

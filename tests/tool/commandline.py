@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from torchfork import cli
+from torchfork.cli import main as cli
 
 NOXFILE = (Path(__file__).parents[2] / "noxfile.py").read_text()
 SESSIONS = {

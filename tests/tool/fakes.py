@@ -10,7 +10,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchfork.cli import main
+from torchfork.cli.main import main
 
 COMMIT = "1" * 40
 OTHER_COMMIT = "2" * 40

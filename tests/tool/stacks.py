@@ -4,7 +4,7 @@ import os
 
 from fakes import NUMBERS, git, write
 
-from torchfork.series import load_series
+from torchfork.config.series import load_series
 
 INIT = "torch/__init__.py"
 OTHER = "torch/other.py"

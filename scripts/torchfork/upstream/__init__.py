@@ -1,1 +1,1 @@
-"""Upstream's own tests, run in the built wheel and judged against the unpatched baseline."""
+"""Where PyTorch comes from: its wheels, its source and its history."""

@@ -1,0 +1,1 @@
+"""From a patched tree to a wheel, by one of two routes."""

@@ -1,0 +1,115 @@
+"""From the wheel that upstream's build made to the fork's: its version, manifest and checks."""
+
+import hashlib
+import json
+import re
+import tempfile
+from pathlib import Path
+from zipfile import ZipFile
+
+from packaging.version import Version
+
+from torchfork.build import manifest
+from torchfork.build.source.builder import Builder, tree_to_build
+from torchfork.stack.rebase import Rebased
+from torchfork.stack.tree import UPSTREAM
+from torchfork.target.source import SourceTarget
+from torchfork.upstream import layout
+from torchfork.util import process, wheel
+from torchfork.util.errors import BuildError
+from torchfork.util.repository import Repository
+
+
+def build_hash(target: SourceTarget, content: str, compiler: str) -> str:
+    """Name all that goes into a wheel. `content` is git's name for the files."""
+    built = tree_to_build(target, Repository(target.tree_folder), content)
+    parts = [built, target.configuration, compiler]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
+
+
+def version_prefix(target: SourceTarget) -> str:
+    """Return how the version of every build of this release and profile begins."""
+    return manifest.version_prefix(Version(f"{target.pin.release}+src.{target.profile.name}"))
+
+
+def fork_version(target: SourceTarget, stack: str) -> Version:
+    return Version(f"{version_prefix(target)}{target.project.series.revision}.h{stack}")
+
+
+def brand(target: SourceTarget, rebased: Rebased, raw: Path, compiler: str) -> Path:
+    """Write `raw` again, beside itself, with the fork's version and manifest."""
+    stack = build_hash(target, rebased.snapshot, compiler)
+    version = fork_version(target, stack)
+    dist_info = f"torch-{version}.dist-info"
+    with ZipFile(raw) as archive:
+        record = wheel.read_record(archive)
+        metadata = archive.read(f"{wheel.dist_info(archive)}/METADATA")
+        version_py = archive.read(layout.VERSION_FILE).decode()
+    for name, value in {"__version__": version, "git_version": target.pin.commit}.items():
+        version_py = re.sub(rf"(?m)^{name} = .*", f"{name} = '{value}'", version_py)
+    cuda = re.search(r"""(?m)^cuda\b.*= ['"](.*)['"]$""", version_py)
+
+    description = {
+        "format": 1,
+        "version": str(version),
+        "route": "source",
+        "pin": {"name": target.pin.name, "commit": target.pin.commit},
+        "base": {"version": str(target.pin.release), "cuda": cuda and cuda[1]},
+        "source": {"kind": target.origin.kind, "key": target.origin.key},
+        "profile": {"name": target.profile.name, "env": target.configuration},
+        **manifest.describe_stack(target, rebased, stack),
+        "toolchain": {"compiler": compiler, "python": target.python.version},
+    }
+    changes = {
+        f"{dist_info}/METADATA": re.sub(
+            rb"(?m)^Version: \S+", f"Version: {version}".encode(), metadata, count=1
+        ),
+        layout.VERSION_FILE: version_py.encode(),
+        layout.MANIFEST: (json.dumps(description, indent=2) + "\n").encode(),
+    }
+    path = raw.with_name(f"torch-{version}-{raw.name.split('-', 2)[2]}")
+    wheel.derive(path, base=raw, base_record=record, new_dist_info=dist_info, changes=changes)
+    return path
+
+
+def check_contents(builder: Builder, rebased: Rebased, built: Path) -> None:
+    """Raise unless each file that the stack adds was packed or compiled."""
+    target = builder.target
+    statuses = rebased.tree.repo.changes(UPSTREAM, rebased.snapshot)
+    compiled = builder.compiled_files()
+    problems = []
+    with ZipFile(built) as archive:
+        names = set(archive.namelist())
+        for path in (path for path, status in statuses.items() if status == "A"):
+            file = builder.checkout / path
+            if path.endswith((".c", ".cc", ".cpp", ".cu")):
+                is_for_cuda = layout.needs_cuda(path) or path.endswith(".cu")
+                if file.resolve() not in compiled and (target.uses("CUDA") or not is_for_cuda):
+                    problems.append(f"{path} was not compiled")
+            elif layout.role(path, is_new=True) is layout.Role.PACKAGED:
+                if path not in names:
+                    problems.append(f"{path} is missing")
+                elif archive.read(path) != file.read_bytes():
+                    problems.append(f"{path} differs from the tree's")
+    wanted = [layout.EXTENSION + target.python.extension_suffix]
+    if target.uses("CUDA"):
+        wanted.append("torch/lib/libtorch_cuda.so")
+    problems += [f"{name} is missing" for name in wanted if name not in names]
+    if problems:
+        raise BuildError(
+            f"{built} is not whole:\n"
+            + "".join(f"  {problem}\n" for problem in problems)
+            + "Upstream's build must be told of new files, by a patch marked `build_wiring`. It "
+            "leaves out what its .gitignore matches, and CUDA if it does not find the toolkit."
+        )
+
+
+def check_import(target: SourceTarget, built: Path) -> None:
+    """Raise unless the wheel imports in an environment that has only what it asks for."""
+    with tempfile.TemporaryDirectory(prefix="clean-", dir=target.build_folder) as folder:
+        python = target.python.new_environment(Path(folder))
+        python.pip("install", "--quiet", "--no-compile", built, remedy=f"{built} does not install.")
+        process.run(
+            [python.executable, "-I", "-c", "import torch, torch.dtr"],
+            remedy=f"{built} does not import in a clean environment.",
+        )

@@ -1,0 +1,1 @@
+"""The files that people edit, as validated frozen models, and where they are."""

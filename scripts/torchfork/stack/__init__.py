@@ -1,0 +1,1 @@
+"""The patched tree: applying the stack, resolving conflicts, and writing it back."""

@@ -1,0 +1,118 @@
+"""A conflict that waits in a tree for the maintainer.
+
+As in a rebase of git's own, HEAD is detached meanwhile. The branch and the tag `stack` stay where
+they were, so the maintainer's commits are safe, and going back is one checkout.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+from dataclasses import asdict, dataclass, replace
+
+from torchfork.config.project import Project
+from torchfork.config.series import Patch
+from torchfork.stack.merge import Merge, unmerged
+from torchfork.stack.tree import Tree, tree_folders
+from torchfork.util import files
+from torchfork.util.errors import ConflictError
+
+_FORMAT = 1
+_MARKER = re.compile(rb"(?m)^\+(<{7}|>{7})( |\r?$)")
+
+
+@dataclass(frozen=True)
+class Waiting:
+    pin: str
+    patch: str
+    digest: str
+    merge: Merge
+    head: str  # the branch or commit to go back to
+    options: dict[str, str | None]  # those that select the tree
+    # False while the tree is being set up or put back: its files are then no resolution.
+    is_open: bool = False
+
+    @classmethod
+    def read(cls, tree: Tree) -> Waiting:
+        try:
+            fields = json.loads(tree.conflict_file.read_bytes())
+            if fields.pop("format") != _FORMAT:
+                raise ValueError("another version of torchfork wrote it")
+            return cls(**fields | {"merge": Merge(**fields["merge"])})
+        except FileNotFoundError:
+            raise ConflictError("another torchfork has ended the conflict meanwhile.") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise ConflictError(
+                f"{tree.conflict_file} cannot be read: {error}. Delete it, and put the tree back "
+                f"with\n  {tree.command('switch', '--discard-changes', 'fork')}"
+            ) from None
+
+    @property
+    def subject(self) -> tuple[str, str]:
+        return self.patch, self.digest
+
+    def write(self, tree: Tree) -> None:
+        with files.replacing(tree.conflict_file) as file:
+            file.write(json.dumps({"format": _FORMAT, **asdict(self)}).encode())
+
+
+def find(project: Project, name: str | None) -> Tree:
+    """Return the one tree in which a conflict waits, or that of the pin, tag or commit `name`."""
+    trees = [tree for tree in map(Tree.at, tree_folders(project)) if tree.conflict_file.exists()]
+    pins = [Waiting.read(tree).pin for tree in trees]
+    if name is None and len(set(pins)) > 1:
+        raise ConflictError(f"conflicts wait on {' and '.join(pins)}. Name one with --onto.")
+    for tree, pin in zip(trees, pins, strict=True):
+        if name is None or pin in (name, f"v{name}", name[:10]):
+            return tree
+    where = f" on {name}" if name else ""
+    raise ConflictError(f"no conflict is waiting{where}. `rebase --onto` starts a rebase.")
+
+
+def begin(tree: Tree, pin: str, patch: Patch, merge: Merge, options: dict[str, str | None]) -> None:
+    """Put the conflict into the tree, which has no uncommitted edits."""
+    repo = tree.repo
+    head = repo.text("branch", "--show-current") or repo.resolve("HEAD")
+    waiting = Waiting(pin, patch.name, patch.digest(), merge, head, options)
+    waiting.write(tree)
+    repo.run("checkout", "--detach", merge.onto)
+    merge.run(repo, ours=pin, theirs=patch.name)
+    replace(waiting, is_open=True).write(tree)
+
+
+def resolution(tree: Tree, waiting: Waiting) -> str:
+    """Return a git tree object of the tracked files, if nothing in them is left to resolve."""
+    repo, onto = tree.repo, waiting.merge.onto
+    if repo.text("branch", "--show-current") or not repo.is_ancestor(onto, "HEAD"):
+        raise ConflictError(
+            f"{tree.path} was switched away from the conflict. Give it up with --abort."
+        )
+    with repo.scratch_index() as index:
+        shutil.copy2(repo.index_file, index.index_file)
+        index.run("add", "--update")
+        resolved = index.text("write-tree")
+    for path in repo.changes(onto, resolved):
+        if _MARKER.search(repo.run("diff-tree", "-p", onto, resolved, "--", path)):
+            raise ConflictError(f"{tree.path / path} still has conflict markers. Edit it.")
+    if paths := unmerged(repo):
+        raise ConflictError(
+            f"{', '.join(paths)} is not marked as resolved. When it is as it should be, run\n"
+            f"  {tree.command('add', '--', *paths)}"
+        )
+    return resolved
+
+
+def end(tree: Tree, waiting: Waiting) -> str:
+    """Put the tree back as it was before the conflict. Return a ref that keeps what it held."""
+    repo = tree.repo
+    if not waiting.is_open:  # a run was killed, and perhaps its git
+        for lock in tree.path.glob(".git/*.lock"):
+            lock.unlink()
+    replace(waiting, is_open=False).write(tree)
+    held = repo.text("commit-tree", "-p", "HEAD", "-m", f"Resolve {waiting.patch}", tree.snapshot())
+    reference = f"refs/resolutions/{held[:10]}"
+    repo.run("update-ref", reference, held)
+    repo.run("checkout", "--force", waiting.head, "--")
+    tree.conflict_file.unlink()
+    return reference

@@ -1,0 +1,79 @@
+"""`rebase --onto`, `--continue` and `--abort`. The caller holds the lock of the tree's folder."""
+
+import logging
+
+from torchfork.stack.onto import conflict, variants
+from torchfork.stack.onto.conflict import Waiting
+from torchfork.stack.other_pins import OtherPins
+from torchfork.stack.rebase import PatchConflict, Rebased, move_stack, stop_at
+from torchfork.stack.tree import Tree
+from torchfork.target.target import Target
+from torchfork.util.errors import ConflictError
+
+log = logging.getLogger(__name__)
+
+
+def rebase_onto(target: Target, options: dict[str, str | None]) -> Rebased:
+    """Rebase, and leave the first conflict in the tree. `options` select `target` again."""
+    tree = Tree.open(target)
+    _mention_unexported_work(target)
+    try:
+        return move_stack(target, tree, is_onto=True)
+    except PatchConflict as stop:
+        patch, merge = stop.patch, stop.merge
+        if merge is None:
+            raise stop_at(stop, target, tree, is_onto=True) from None
+        cause = f"{patch.name} conflicts with {target.pin.name} in {stop.paths}."
+
+    if obstacle := variants.obstacle(target, patch):
+        raise ConflictError(f"{cause}\n{obstacle}")
+    if tree.repo.text("status", "--porcelain"):
+        raise ConflictError(
+            f"{cause}\nThe tree has uncommitted edits of yours, so it was left as it is. Commit "
+            f"them, or set them aside, and run this again:\n  {tree.command('stash', '-u')}"
+        )
+    conflict.begin(tree, target.pin.name, patch, merge, options)
+    project = target.project
+    raise ConflictError(
+        f"{cause}\n{tree.repo.text('status', '--short')}\n"
+        f"Resolve it in {tree.path}, and then:\n"
+        f"  {tree.command('add', '--all')}\n"
+        f"  {project.command('rebase', options=[*project.options, '--continue'])}\n"
+        f"To give up:\n  {project.command('rebase', options=[*project.options, '--abort'])}"
+    )
+
+
+def resume(target: Target, tree: Tree) -> Rebased:
+    """Record the resolution in `patches/`, and go on with the rebase."""
+    waiting = Waiting.read(tree)
+    patches = target.project.series.patches_for(target.pin)
+    patch = next((p for p in patches if (p.name, p.digest()) == waiting.subject), None)
+    if patch and waiting.is_open:
+        resolved = conflict.resolution(tree, waiting)
+        target = variants.record(target, tree.repo, patch, waiting.merge, resolved)
+        conflict.end(tree, waiting)
+    else:  # the patch was edited meanwhile, or a run was killed
+        log.info("The conflict in the tree is out of date, so the rebase starts again.")
+        abort(tree)
+    return rebase_onto(target, waiting.options)
+
+
+def abort(tree: Tree) -> None:
+    waiting = Waiting.read(tree)
+    kept = conflict.end(tree, waiting)
+    log.info(
+        "The tree of %s is as it was before the conflict. To see how far you had come:\n  %s",
+        waiting.pin,
+        tree.command("show", kept),
+    )
+
+
+def _mention_unexported_work(target: Target) -> None:
+    project = target.project
+    default = Tree.at(OtherPins(target).at(project.pins.default).tree_folder)
+    if default.path != target.tree_folder and default.path.exists() and default.has_edits():
+        log.warning(
+            "%s holds edits that are not exported. They stay there, and do not move to %s.",
+            default.path,
+            target.pin.name,
+        )

@@ -1,0 +1,66 @@
+"""An installed torch as the base. It is packed back into a wheel, so all bases look alike."""
+
+import hashlib
+import logging
+from pathlib import Path, PurePosixPath
+from zipfile import ZipFile
+
+from torchfork.upstream.base import Base
+from torchfork.util import files, wheel
+from torchfork.util.errors import BaseError
+
+log = logging.getLogger(__name__)
+
+# What an installer adds to a wheel's .dist-info folder.
+INSTALLER_FILES = ("INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
+
+
+def installed_base(folder: Path, cache: Path) -> Base:
+    """Return the torch in `folder`: an environment, its site-packages, or the package itself."""
+    record_file = _find_record(folder)
+    site_packages = record_file.parents[1]
+    record = {
+        name: digest
+        for name, digest in wheel.parse_record(record_file.read_bytes()).items()
+        if _came_from_wheel(PurePosixPath(name), digest)
+    }
+    key = hashlib.sha256(wheel.format_record(record)).hexdigest()[:16]
+    packed = files.ensure_directory(
+        cache / "installed" / key, lambda out: _pack(site_packages, record, out / "torch.whl")
+    )
+    return Base.read(packed / "torch.whl", site_packages)
+
+
+def _find_record(folder: Path) -> Path:
+    candidates = [folder, *sorted(folder.glob("lib*/python*/site-packages"))]
+    if folder.name == "torch":
+        candidates.append(folder.parent)
+    for candidate in candidates:
+        for record in candidate.glob("torch-*.dist-info/RECORD"):
+            return record
+    raise BaseError(f"{folder} holds no torch that was installed from a wheel.")
+
+
+def _came_from_wheel(path: PurePosixPath, digest: wheel.Digest) -> bool:
+    is_script = path.parts[0] == ".."
+    is_installers = path.parent.suffix == ".dist-info" and path.name in INSTALLER_FILES
+    return digest != wheel.NO_DIGEST and not is_script and not is_installers
+
+
+def _pack(site_packages: Path, record: wheel.Record, path: Path) -> None:
+    log.info("Packing the torch in %s, once", site_packages)
+    remedy = "Reinstall torch there, or leave out --base."
+    infos = []
+    for name in sorted(record):
+        if not (site_packages / name).is_file():
+            raise BaseError(f"{site_packages / name} is missing. {remedy}")
+        status = (site_packages / name).stat()
+        infos.append(wheel.new_member(name, executable=bool(status.st_mode & 0o100)))
+        infos[-1].file_size = status.st_size
+
+    with ZipFile(path, "w") as archive:
+        for info in wheel.with_progress(infos, "Packing"):
+            file = site_packages / info.filename
+            with file.open("rb") as source, archive.open(info, "w") as destination:
+                if wheel.copy_and_digest(source, destination) != record[info.filename]:
+                    raise BaseError(f"{file} was changed after it was installed. {remedy}")

@@ -1,0 +1,88 @@
+"""A pin of the project that is built from source, with one profile, for one interpreter."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from torchfork.config.profiles import Profile
+from torchfork.target.target import Target
+from torchfork.upstream import debian
+from torchfork.upstream.origin import Origin
+
+log = logging.getLogger(__name__)
+
+# The variables that change what upstream's build makes.
+_READ_BY_UPSTREAM = re.compile(
+    r"(USE|TORCH_NVCC|CUDNN|NCCL)_\w+|CMAKE_(?!BUILD_PARALLEL_LEVEL)\w+"
+    r"|BUILD_(TEST|BINARY|FUNCTORCH|SHARED_LIBS|CUSTOM_PROTOBUF|LAZY_\w+)"
+    r"|CC|CXX|(C|CXX|LD)FLAGS|CUDA(_HOME|CXX|HOSTCXX)|TORCH_CUDA_ARCH_LIST"
+    r"|BLAS|DEBUG|REL_WITH_DEB_INFO|_GLIBCXX_USE_CXX11_ABI"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceTarget(Target):
+    origin: Origin
+    profile: Profile
+
+    @property
+    def options(self) -> list[str]:
+        return [*super().options, "--route", "source", "--source", self.origin.kind]
+
+    @property
+    def has_whole_tree(self) -> bool:
+        return True
+
+    @property
+    def provenance(self) -> str:
+        return f"{super().provenance}\nUpstream-source: {self.origin.kind} {self.origin.key}"
+
+    def write_upstream(self, folder: Path) -> None:
+        source = self.origin.fetch()
+        log.info("Importing the source of %s", self.pin.name)
+        shutil.copytree(source, folder, symlinks=True, dirs_exist_ok=True)
+
+    @property
+    def folder(self) -> Path:
+        return super().folder / f"source-{self.origin.kind}"
+
+    @property
+    def build_folder(self) -> Path:
+        return self.folder / f"build-{self.profile.name}-{self.python.abi}"
+
+    @property
+    def environment_folder(self) -> Path:
+        return self.folder / f"env-{self.profile.name}-{self.python.abi}"
+
+    @cached_property
+    def configuration(self) -> dict[str, str]:
+        """The variables that decide the wheel: the profile's, the source's, then the user's."""
+        users = {
+            name: value
+            for name, value in os.environ.items()
+            if name in self.profile.env or _READ_BY_UPSTREAM.fullmatch(name)
+        }
+        env = {**self.profile.env, **users}
+        if self.origin.kind == "debian":
+            env |= debian.ENVIRONMENT
+            flags = dict.fromkeys(("CFLAGS", "CXXFLAGS"), debian.COMPILE_FLAG)
+            if _is_on(env.get("USE_CUDA", "0")):
+                env = debian.CUDA_ENVIRONMENT | env
+                flags["LDFLAGS"] = debian.CUDA_LINK_FLAG
+            for name, flag in flags.items():
+                env[name] = f"{env.get(name, '')} {flag}".strip()
+        return dict(sorted(env.items()))
+
+    def uses(self, feature: str) -> bool:
+        """Whether the configuration asks for `feature`, such as CUDA."""
+        return _is_on(self.configuration.get(f"USE_{feature}", "0"))
+
+
+def _is_on(value: str) -> bool:
+    return value.upper() in ("1", "ON", "TRUE", "Y", "YES")

@@ -1,0 +1,1 @@
+"""Whole jobs. They take typed arguments, and know no command line."""

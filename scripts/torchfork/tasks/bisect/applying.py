@@ -1,0 +1,110 @@
+"""Where the stack stops applying, and where upstream takes a patch in."""
+
+import logging
+from collections.abc import Collection, Iterator
+from functools import cache, partial
+
+from torchfork.config.pins import Pin
+from torchfork.config.project import Project
+from torchfork.stack.applying import Fate, PatchFate, try_stack
+from torchfork.stack.commits import Change
+from torchfork.tasks.bisect.search import Verdict
+from torchfork.tasks.bisect.span import Finding, Judgement, Span
+from torchfork.upstream import layout
+from torchfork.upstream.history import History, Revision
+from torchfork.util.errors import ForkError
+
+log = logging.getLogger(__name__)
+
+
+class Applier:
+    """Tries the stack on revisions. Only the patches in `names` count, if there are any."""
+
+    def __init__(self, project: Project, history: History, names: Collection[str] = ()) -> None:
+        self._project, self._history, self._names = project, history, names
+        self._locate = cache(self._fetch_pin)
+        self._tried: dict[object, list[PatchFate]] = {}
+        changes = [Change.from_patch(history.repo, patch) for patch in project.series.patches]
+        self._patched = {path for change in changes for path in change.paths}
+        self._overlay = {
+            path.relative_to(layer.overlay).as_posix()
+            for layer in project.layers(project.pins.default)
+            for path in layer.overlay.rglob("*")
+            if path.is_file()
+        }
+
+    def fates(self, revision: Revision) -> list[PatchFate]:
+        # Most commits touch none of the patched files, and so share their fates with another.
+        patches = tuple(self._project.series.patches_for(revision.pin))
+        entries = self._entries(revision, self._patched)
+        shared = (patches, *entries.items())
+        if known := self._tried.get(shared) or self._tried.get(revision.key):
+            return known
+        repo, is_whole = self._history.repo, self._history.is_whole
+        attempt = partial(try_stack, self._project, repo, revision.commit, revision.release)
+        fates = attempt(is_whole=is_whole)
+        if any(map(_lacks_a_home, fates)):  # only then are more pins worth their download
+            fates = attempt(is_whole=is_whole, locate=self._locate)
+        # A merge follows a file that upstream has moved, to a path that `entries` knows nothing of.
+        may_have_moved = any(fate.merge and fate.paths - entries.keys() for fate in fates)
+        self._tried[revision.key if may_have_moved else shared] = fates
+        return fates
+
+    def judge(self, revision: Revision) -> Judgement:
+        """Good, unless a patch conflicts even in a merge or upstream has a file of the overlay."""
+        conflicts = self.having(Fate.CONFLICTING, revision)
+        reasons = [f"{c.patch.name} conflicts in {', '.join(sorted(c.trouble))}" for c in conflicts]
+        taken = self._entries(revision, () if self._names else self._overlay)
+        reasons += [f"upstream has {path}, which the overlay adds" for path in taken]
+        paths = frozenset(taken).union(*(conflict.trouble for conflict in conflicts))
+        return Judgement(Verdict.BAD if reasons else Verdict.GOOD, "\n".join(reasons), paths)
+
+    def having(self, fate: Fate, revision: Revision) -> list[PatchFate]:
+        found = [each for each in self.fates(revision) if each.fate is fate]
+        return [each for each in found if not self._names or each.patch.name in self._names]
+
+    def _entries(self, revision: Revision, paths: Collection[str]) -> dict[str, str]:
+        """Map those of `paths` that the revision has to their modes and blobs."""
+        command = ["ls-tree", "-z", revision.commit, "--", *paths]
+        rows = (row.split("\t", 1) for row in self._history.repo.fields(*command)) if paths else ()
+        return {path: entry for entry, path in rows}
+
+    def _fetch_pin(self, pin: Pin) -> str | None:
+        try:
+            return self._history.resolve(pin.name).commit
+        except ForkError as error:
+            log.warning("merging without %s: %s", pin.name, error)
+            return None
+
+
+def _lacks_a_home(found: PatchFate) -> bool:
+    """Whether a merge might settle it. See Note [Where a patch comes from]."""
+    has_trouble = found.fate is Fate.CONFLICTING or any(map(layout.tree_path, found.trouble))
+    return has_trouble and found.merge is None
+
+
+def bisect(applier: Applier, span: Span) -> Iterator[Finding]:
+    """Yield the first conflict, if there is one, and where each absorbed patch was taken in."""
+    span.check_good_end(applier.judge(span.good))
+    ends = [span.bad]
+    if applier.judge(span.bad).verdict is Verdict.BAD:
+        log.info("Looking for the first conflict among %d revisions", len(span.revisions) - 1)
+        found = span.narrow(applier.judge)
+        yield Finding("the stack stops applying", found, applier.judge(found.bad))
+        ends.append(found.good)  # a patch that was taken in conflicts once upstream edits it again
+
+    seen = {each.patch for each in applier.having(Fate.ABSORBED, span.good)}
+    for end in ends:
+        for absorbed in applier.having(Fate.ABSORBED, end):
+            if absorbed.patch not in seen:
+                seen.add(absorbed.patch)
+                log.info("Looking for where upstream took %s in", absorbed.patch.name)
+                judge = partial(_judge_absorption, applier, absorbed)
+                found = span.up_to(end).narrow(judge)
+                yield Finding(f"{absorbed.patch.name} is absorbed", found, judge(found.bad))
+
+
+def _judge_absorption(applier: Applier, absorbed: PatchFate, revision: Revision) -> Judgement:
+    if all(each.patch != absorbed.patch for each in applier.having(Fate.ABSORBED, revision)):
+        return Judgement(Verdict.GOOD, "upstream lacks the change")
+    return Judgement(Verdict.BAD, "upstream has the change", absorbed.paths)

@@ -1,0 +1,195 @@
+"""Where the stack stops building, or passing a test.
+
+All is built in a folder of its own, so the maintainer's trees and `dist/` stay as they are. A
+release gets a graft. Commits get source builds, which share one folder so that each is incremental.
+"""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchfork.build.source import route
+from torchfork.config.profiles import Profile
+from torchfork.config.project import Project
+from torchfork.stack.rebase import rebase
+from torchfork.target import cuda
+from torchfork.target.source import SourceTarget
+from torchfork.target.target import Target
+from torchfork.tasks import pipeline as steps
+from torchfork.tasks.bisect.applying import Applier
+from torchfork.tasks.bisect.search import Verdict
+from torchfork.tasks.bisect.span import Finding, Judgement, Span
+from torchfork.testing import environment, junit, suites
+from torchfork.upstream import base
+from torchfork.upstream.history import History, Revision
+from torchfork.upstream.history.git import GitHistory
+from torchfork.upstream.origin import Origin
+from torchfork.upstream.torchvision import find_torchvision
+from torchfork.util import files
+from torchfork.util.errors import BuildError, CommandError, ConfigError, ConflictError, GraftError
+from torchfork.util.interpreter import Interpreter
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What is done with each revision."""
+
+    project: Project
+    history: History
+    applier: Applier
+    python: Interpreter
+    profile: Profile | None  # of the source builds, on upstream's git
+    test: Sequence[str]  # pytest's arguments; without any, a build is enough
+
+    @property
+    def folder(self) -> Path:
+        return self.project.work / "bisect"
+
+    def judge(self, revision: Revision) -> Judgement:
+        with self._target(revision) as target:
+            applying = self.applier.judge(revision)
+            if applying.verdict is Verdict.BAD:
+                reason = f"{applying.reason}\nA bisect without --build or --test says since when."
+                return Judgement(Verdict.UNJUDGED, reason)
+            try:
+                built = _build(target)
+            except ConflictError as error:
+                return Judgement(Verdict.UNJUDGED, str(error))
+            except BuildError as error:
+                if self.test or not _builds_without_the_stack(target):
+                    return Judgement(Verdict.UNJUDGED, f"upstream or the stack is broken: {error}")
+                return Judgement(Verdict.BAD, str(error))
+            return self._run_test(target, built) if self.test else Judgement(Verdict.GOOD)
+
+    @property
+    def question(self) -> str:
+        """A digest of all that decides a verdict, apart from the revision."""
+        project = self.project
+        folders = [layer.overlay for layer in project.layers(project.pins.default)]
+        inputs = [project.series.path, *(patch.path for patch in project.series.patches)]
+        inputs += sorted(path for folder in folders for path in folder.rglob("*"))
+        inputs += [Path(word.partition("::")[0]) for word in self.test[:1]]
+        digest = hashlib.sha256(repr((self.python.version, self.profile, self.test)).encode())
+        for path in filter(Path.is_file, inputs):
+            digest.update(path.read_bytes())
+        return digest.hexdigest()
+
+    def _run_test(self, target: Target, built: Path) -> Judgement:
+        python, report = environment.install(target, built), self.folder / "test.xml"
+        report.unlink(missing_ok=True)
+        try:
+            suites.test_dtr(self.project, python, [*self.test, f"--junitxml={report}"])
+        except CommandError:
+            counts = junit.count_tests(report)
+            if not counts or counts["failed"] or counts["passed"]:
+                return Judgement(Verdict.BAD, "the test fails; pytest's output is above")
+        if junit.count_tests(report)["passed"]:
+            return Judgement(Verdict.GOOD)
+        return Judgement(Verdict.UNJUDGED, "no test ran: each was skipped, or none was found")
+
+    @contextmanager
+    def _target(self, revision: Revision) -> Iterator[Target]:
+        """Yield the revision as a target. Of a revision that is no pin, little stays on disk."""
+        project = replace(self.project, work=self.folder, dist=self.folder / "dist")
+        pin = replace(revision.pin, name="revision")
+        is_pin = revision.pin in project.pins.by_name.values()
+        if self.test and not (is_pin or self.history.is_whole) and project.pins.default.torchvision:
+            pin = replace(pin, torchvision=find_torchvision(Version(revision.key), self.python))
+        target = Target(project, pin, self.python)
+        if isinstance(self.history, GitHistory) and self.profile:
+            origin = Origin.select(project, pin, "git", self.history.url)
+            target = SourceTarget(project, pin, self.python, origin=origin, profile=self.profile)
+        for stale in (project.dist, target.tree_folder if target.has_whole_tree else target.folder):
+            shutil.rmtree(stale, ignore_errors=True)
+        try:
+            yield target
+        finally:
+            if not is_pin and isinstance(target, SourceTarget):
+                base.remove_from_cache(target.origin.folder)
+            elif not is_pin:
+                base.discard(pin, self.python, project.cache, keep_wheel=False)
+
+
+def _build(target: Target) -> Path:
+    """Raise `BuildError` for what the compiler or a generator refuses, and not for a download."""
+    builder, rebased = steps.prepare(target), rebase(target)
+    if target.has_whole_tree:
+        return builder(rebased)
+    if target.base.cuda:
+        cuda.include_folders(target, target.base.cuda)
+    try:
+        return builder(rebased)
+    except (CommandError, GraftError) as error:
+        raise BuildError(str(error)) from None
+
+
+def _builds_without_the_stack(target: Target) -> bool:
+    if not isinstance(target, SourceTarget):
+        return True  # upstream has built it
+    with suppress(BuildError):
+        shutil.rmtree(route.build_baseline(target).parent)
+        return True
+    return False
+
+
+class _Journal:
+    """The verdicts of an unfinished bisect, so that the same command goes on from there."""
+
+    def __init__(self, trial: Trial) -> None:
+        self._trial = trial
+        self._path = trial.folder / "journal.json"
+        self._heading = {"format": 1, "question": trial.question}
+        saved = json.loads(self._path.read_bytes()) if self._path.exists() else {}
+        rows = saved["verdicts"] if saved.items() >= self._heading.items() else {}
+        self.known = {key: Judgement(Verdict[name], reason) for key, (name, reason) in rows.items()}
+        if self.known:
+            log.info("Going on from the %d verdicts in %s", len(self.known), self._path)
+
+    def judge(self, revision: Revision) -> Judgement:
+        if revision.key not in self.known:
+            log.info("Trying %s", revision.label)
+            self.known[revision.key] = self._trial.judge(revision)
+            rows = {key: (each.verdict.name, each.reason) for key, each in self.known.items()}
+            with files.replacing(self._path) as file:
+                file.write(json.dumps(self._heading | {"verdicts": rows}).encode())
+        return self.known[revision.key]
+
+    def forget(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def bisect(trial: Trial, span: Span) -> Finding | None:
+    """Return where `trial` first fails; None if it does not at the bad end."""
+    with files.locked(trial.folder):
+        journal = _Journal(trial)
+        try:
+            is_failing = _check_ends(journal, span)
+        except ConfigError:
+            journal.forget()  # the user will now mend something, perhaps the machine
+            raise
+        found = span.narrow(journal.judge, journal.known) if is_failing else None
+        event = f"the stack stops {'passing' if trial.test else 'building'}"
+        finding = Finding(event, found, journal.judge(found.bad)) if found else None
+        shutil.rmtree(trial.folder)
+    return finding
+
+
+def _check_ends(journal: _Journal, span: Span) -> bool:
+    """Return whether the bad end is bad. Raise unless the good end is good."""
+    span.check_good_end(journal.judge(span.good))
+    last = journal.judge(span.bad)
+    if last.verdict is Verdict.UNJUDGED:
+        raise ConfigError(
+            f"the bad end, {span.bad.label}, cannot be judged: {last.reason}\n"
+            "Name another revision with --bad."
+        )
+    return last.verdict is Verdict.BAD

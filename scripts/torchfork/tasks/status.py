@@ -1,0 +1,114 @@
+"""`status`: what the stack is, and how far upstream has moved on. It changes nothing."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from torchfork.config.pins import Pin
+from torchfork.config.project import Project
+from torchfork.config.series import Patch
+from torchfork.stack.commits import Change
+from torchfork.stack.tree import Tree
+from torchfork.target.target import Target
+from torchfork.upstream import gitsource, layout
+from torchfork.upstream.history import History
+from torchfork.upstream.history.releases import offered_releases
+from torchfork.util import tables
+from torchfork.util.errors import SourceError
+from torchfork.util.interpreter import Interpreter
+from torchfork.util.repository import Repository
+
+
+@dataclass(frozen=True)
+class _Size:
+    paths: frozenset[str]
+    added: int
+    removed: int
+
+
+def describe_pins(project: Project, python: Interpreter) -> str:
+    rows = [["Pin", "Commit", "Patches", "Tree"]]
+    for pin in project.pins.by_name.values():
+        name = f"{pin.name} (default)" if pin == project.pins.default else pin.name
+        count = len(project.series.patches_for(pin))
+        rows.append([name, pin.commit[:10], str(count), _tree_state(Target(project, pin, python))])
+    return tables.plain(rows)
+
+
+def describe_stack(project: Project, pin: Pin) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        repo = gitsource.open_store(Path(folder, "empty"))
+        sizes = {patch: _measure(repo, patch) for patch in project.series.patches}
+    rows = [["Patch", "Releases", "Files", "Lines"]]
+    rows += [
+        [patch.name, str(patch.versions) or "all", str(len(size.paths)), _lines([size])]
+        for patch, size in sizes.items()
+    ]
+    used = [sizes[patch] for patch in project.series.patches_for(pin)]
+    paths = {path for size in used for path in size.paths}
+    overlay = list(_overlay_sources(project, pin))
+    summary = [
+        f"On {pin.name}, {_count(len(used), 'patch', 'patches')}: "
+        f"{_lines(used)} lines in {len(paths)} of upstream's files.",
+        f"The overlay adds {sum(len(path.read_bytes().splitlines()) for path in overlay):,} lines "
+        f"of C++ and Python in {_count(len(overlay), 'file', 'files')}.",
+    ]
+    if absorbed := ", ".join(change.name for change in project.series.absorbed):
+        summary.append(f"Absorbed by upstream: {absorbed}.")
+    return "\n".join([tables.plain(rows), "", *summary])
+
+
+def describe_releases_behind(pin: Pin, python: Interpreter) -> str:
+    try:
+        offered = [Version(each.public) for each in offered_releases(python, is_patient=False)]
+    except SourceError as error:
+        cause = str(error).partition("\n")[0]
+        return f"How far behind {pin.name} is could not be found out: {cause}"
+    if offered[-1] < pin.release:
+        return (
+            f"How far behind {pin.name} is could not be found out: pip sees no release after "
+            f"{offered[-1]} for Python {python.version}."
+        )
+    later = [f"v{release}" for release in offered if release > pin.release]
+    if not later:
+        return f"{pin.name} is the newest release that pip sees."
+    return f"{pin.name} is {_count(len(later), 'release', 'releases')} behind: {', '.join(later)}."
+
+
+def describe_commits_behind(pin: Pin, history: History) -> str:
+    newest = history.newest()
+    commits = _count(len(history.between(history.resolve(pin.name), newest)), "commit", "commits")
+    return f"{pin.name} is {commits} behind {newest.label}."
+
+
+def _tree_state(target: Target) -> str:
+    if not target.tree_folder.exists():
+        return "none"
+    # Or `git status` would write the index under the feet of a running rebase.
+    tree = Tree(Repository(target.tree_folder, {"GIT_OPTIONAL_LOCKS": "0"}))
+    return "has edits" if tree.has_edits() else "no edits"
+
+
+def _measure(repo: Repository, patch: Patch) -> _Size:
+    change = Change.from_patch(repo, patch)
+    rows = [row.split("\t") for row in repo.fields("apply", "--numstat", "-z", stdin=change.diff)]
+    added, removed = (sum(int(row[n]) for row in rows if row[n] != "-") for n in (0, 1))
+    return _Size(change.paths, added, removed)
+
+
+def _overlay_sources(project: Project, pin: Pin) -> Iterator[Path]:
+    for layer in project.layers(pin):
+        for path in layer.overlay.rglob("*"):
+            if path.is_file() and (path.suffix in (".py", ".pyi") or layout.is_native(path.name)):
+                yield path
+
+
+def _lines(sizes: Sequence[_Size]) -> str:
+    return f"+{sum(size.added for size in sizes)} -{sum(size.removed for size in sizes)}"
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"

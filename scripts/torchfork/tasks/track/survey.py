@@ -1,0 +1,65 @@
+"""Make the report of a comparison."""
+
+import re
+
+from torchfork.stack import applying as fates
+from torchfork.tasks.track import commits, dispatch, files, operators
+from torchfork.tasks.track.comparison import Comparison
+from torchfork.tasks.track.report import End, PatchRow, Report
+from torchfork.tasks.track.runtime import Runtime
+
+
+def survey(comparison: Comparison) -> Report:
+    """Compare the sources. Compiles nothing, and runs none of upstream's code."""
+    project, history = comparison.project, comparison.history
+    old, new = comparison.old, comparison.new
+    releases = [] if history.is_whole else comparison.ahead
+    # Before the patches, whose merges start from the old one.
+    ends = End(old.label, old.upstream_commit), End(new.label, new.upstream_commit)
+
+    stack = fates.try_stack(
+        project, history.repo, new.commit, new.release, is_whole=history.is_whole
+    )
+    uses = files.watched(comparison, {path for patch in stack for path in patch.paths})
+    runtime = Runtime.read(comparison.native)
+    changed_operators, operator_alarms = operators.compare(comparison, runtime)
+    key = runtime.key if runtime and dispatch.KEYS in comparison.paths[0] else None
+    return Report(
+        source="git" if history.is_whole else "wheels",
+        web=_name_on_github(project.pins.git or ""),
+        old=ends[0],
+        new=ends[1],
+        behind=len(comparison.ahead),
+        releases=tuple(release.label for release in releases),
+        alarms=(
+            *(dispatch.alarms(comparison, key) if key else ()),
+            *operator_alarms,
+            *files.alarms(comparison, uses),
+        ),
+        patches=tuple(
+            PatchRow(p.patch.name, p.fate.value, tuple(sorted(p.trouble)), p.patch.build_wiring)
+            for p in stack
+        ),
+        build=None,
+        key=key,
+        operators=changed_operators,
+        watched_files=len(uses),
+        files=files.changed(comparison, uses, releases),
+        commits=commits.touching(comparison, uses) if history.is_whole else (),
+        next_step=_next_step(comparison, any(p.fate is fates.Fate.CONFLICTING for p in stack)),
+    )
+
+
+def _next_step(comparison: Comparison, has_conflicts: bool) -> str | None:
+    project, new = comparison.project, comparison.new
+    if has_conflicts:
+        name = new.label if new.pin.wheel else new.upstream_commit
+        return project.command("rebase", options=["--onto", name, *project.options])
+    if comparison.ahead and new.pin.wheel and new.pin != project.pins.default:
+        return project.command("bump", options=[new.label, *project.options])
+    return None
+
+
+def _name_on_github(address: str) -> str | None:
+    found = re.search(r"[/@]github\.com[/:]([\w-]+/[\w.-]+?)(?:\.git)?/?$", address, re.ASCII)
+    return found[1] if found else None

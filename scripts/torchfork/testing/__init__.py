@@ -1,0 +1,1 @@
+"""The environments that wheels are tested in, and the suites that run there."""

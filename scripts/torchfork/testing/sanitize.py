@@ -1,0 +1,56 @@
+"""A build of the overlay with AddressSanitizer and UndefinedBehaviorSanitizer."""
+
+import dataclasses
+from pathlib import Path
+
+from torchfork.target.target import Target
+from torchfork.target.toolchain import Toolchain, install_hint
+from torchfork.util import process
+from torchfork.util.errors import MachineError
+
+# The long form of the random programs, and the tests that are hardest on lifetimes.
+TESTS = (
+    "--full",
+    "tests/dtr/test_random_programs.py",
+    "tests/dtr/test_budget.py",
+    "tests/dtr/test_changed_inputs.py",
+    "tests/dtr/test_geometry.py",
+    "tests/dtr/test_lifetime.py",
+    "tests/dtr/test_original_api.py",
+    "tests/dtr/test_raw_pointers.py",
+)
+
+_SANITIZERS = "-fsanitize=address,undefined"
+# The vptr check needs type information that upstream does not export for all its classes.
+_COMPILE_FLAGS = (_SANITIZERS, "-fno-sanitize=vptr", "-fno-sanitize-recover=all", "-O1", "-g1")
+
+
+def instrument(target: Target, toolchain: Toolchain) -> tuple[Target, Toolchain]:
+    """Return what builds the instrumented wheel, which stays out of `dist/`."""
+    project = dataclasses.replace(target.project, dist=target.folder / "sanitized")
+    return dataclasses.replace(target, project=project), dataclasses.replace(
+        toolchain,
+        extra_compile_flags=(*toolchain.extra_compile_flags, *_COMPILE_FLAGS),
+        extra_link_flags=(*toolchain.extra_link_flags, _SANITIZERS),
+    )
+
+
+def variables(toolchain: Toolchain) -> dict[str, str]:
+    """Return the environment in which an ordinary Python can load the instrumented wheel."""
+    # libstdc++ too, or ASan finds no __cxa_throw to wrap when it starts.
+    preload = [_library(toolchain, name) for name in ("libasan.so", "libstdc++.so")]
+    return {
+        "LD_PRELOAD": ":".join(preload),
+        # Python and torch free little at exit. The shadow gap is where CUDA maps its memory.
+        "ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+        # A report must reach the terminal, although the process dies.
+        "PYTEST_ADDOPTS": "--capture=sys",
+    }
+
+
+def _library(toolchain: Toolchain, name: str) -> str:
+    path = process.capture([*toolchain.compiler, f"-print-file-name={name}"]).strip()
+    if not Path(path).is_absolute():
+        raise MachineError(f"the compiler has no {name}; GCC has. {install_hint('c++')}")
+    return path

@@ -1,0 +1,58 @@
+"""A release archive of upstream's, which unlike GitHub's automatic ones holds the submodules."""
+
+import hashlib
+import logging
+import re
+import shutil
+import tempfile
+import urllib.request
+from http.client import HTTPException
+from pathlib import Path
+
+from torchfork.config.pins import Archive
+from torchfork.util import process
+from torchfork.util.errors import SourceError
+
+log = logging.getLogger(__name__)
+
+
+def fetch(archive: Archive, mirror: str | None, folder: Path) -> None:
+    """Unpack the archive into `folder`. `mirror` is the path or the address of a copy."""
+    location = mirror or archive.url
+    with tempfile.TemporaryDirectory(prefix=".archive-", dir=folder.parent) as scratch:
+        file = _download(location, Path(scratch)) if "://" in location else Path(location)
+        check_sha256(file, archive.sha256)
+        process.run(["tar", "-xf", file, "-C", folder, "--strip-components=1", "--no-same-owner"])
+
+    modules = folder / ".gitmodules"
+    paths = (
+        re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", modules.read_text()) if modules.exists() else []
+    )
+    if paths and not any(any((folder / path).glob("*")) for path in paths):
+        raise SourceError(
+            f"{file.name} lacks the submodules, such as {paths[0]}. Pin the archive that upstream "
+            "attaches to the release, not the one that GitHub makes, or use --source git."
+        )
+
+
+def check_sha256(file: Path, expected: str) -> None:
+    sha256 = hashlib.sha256()
+    with file.open("rb") as stream:
+        while chunk := stream.read(2**20):
+            sha256.update(chunk)
+    if sha256.hexdigest() != expected:
+        raise SourceError(
+            f"{file.name} has the SHA-256 {sha256.hexdigest()}, but patches/pins.yaml says "
+            f"{expected}. Get another copy with --mirror, or correct the pin."
+        )
+
+
+def _download(url: str, folder: Path) -> Path:
+    file = folder / (Path(url.partition("?")[0]).name or "archive")
+    log.info("Downloading %s", file.name)
+    try:
+        with urllib.request.urlopen(url, timeout=60) as response, file.open("wb") as stream:
+            shutil.copyfileobj(response, stream)
+    except (OSError, ValueError, HTTPException) as error:
+        raise SourceError(f"cannot download {file.name}: {error}. Try a --mirror.") from None
+    return file

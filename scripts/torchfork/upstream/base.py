@@ -1,0 +1,193 @@
+"""The base: the stock torch, as a wheel, that a tree is imported from and a graft is built on."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+from packaging.tags import Tag, parse_tag
+from packaging.version import Version
+
+from torchfork.config.pins import Pin
+from torchfork.upstream import layout
+from torchfork.util import files, wheel
+from torchfork.util.errors import BaseError
+from torchfork.util.interpreter import Interpreter
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Base:
+    wheel: Path
+    key: str  # names the wheel's content, wherever the file lies
+    version: Version  # torch.__version__, which unlike the wheel's name always has the variant
+    commit: str
+    cuda: Version | None
+    tags: frozenset[Tag]
+    site_packages: Path | None  # where it is installed, if it came from an installation
+
+    @classmethod
+    def read(cls, path: Path, site_packages: Path | None = None) -> Base:
+        origin = site_packages or path
+        try:
+            with ZipFile(path) as archive:
+                listing = [(i.filename, i.CRC, i.file_size) for i in wheel.members(archive)]
+                headers = archive.read(f"{wheel.dist_info(archive)}/WHEEL")
+                version_py = archive.read(layout.VERSION_FILE).decode()
+            facts = dict(re.findall(r"""(?m)^(\w+)\b.*= ['"](.*)['"]$""", version_py))
+            version, commit = Version(facts["__version__"]), facts["git_version"]
+        except (OSError, BadZipFile, KeyError, ValueError) as error:
+            raise BaseError(f"{origin} is not a whole wheel of torch: {error}") from None
+        if any(name == layout.MANIFEST for name, _, _ in listing):
+            raise BaseError(f"{origin} holds a build of this fork. Start from a stock torch.")
+        tag_lines = BytesHeaderParser().parsebytes(headers).get_all("Tag", [])
+        return cls(
+            wheel=path,
+            key=hashlib.sha256(repr(listing).encode()).hexdigest()[:16],
+            version=version,
+            commit=commit,
+            cuda=Version(facts["cuda"]) if "cuda" in facts else None,
+            tags=frozenset(tag for line in tag_lines for tag in parse_tag(line)),
+            site_packages=site_packages,
+        )
+
+    def check(self, pin: Pin, python: Interpreter) -> None:
+        """Raise unless this is a build of the pinned commit that `python` can import."""
+        name = f"torch {self.version} ({self.site_packages or self.wheel.name})"
+        if self.commit != pin.commit:
+            raise BaseError(
+                f"{name} was built from commit {self.commit}, but {pin.name} pins {pin.commit}. "
+                "Use another --pin or --base, or correct patches/pins.yaml."
+            )
+        if not any(
+            tag.abi in (python.abi, "abi3", "none") and tag.platform.endswith(python.machine)
+            for tag in self.tags
+        ):
+            raise BaseError(
+                f"{name} is for {min(map(str, self.tags))}, but {python.executable} is "
+                f"{python.abi} on {python.machine}. Name a matching interpreter with --python."
+            )
+
+    def extract_sources(
+        self, folder: Path, locate: Callable[[str], str | None] = layout.tree_path
+    ) -> None:
+        """Write the wheel's text sources to `folder`, at their paths in upstream's tree."""
+        log.info("Importing the sources of torch %s", self.version)
+        with ZipFile(self.wheel) as archive:
+            for info in wheel.members(archive):
+                if path := locate(info.filename):
+                    info.filename = path
+                    archive.extract(info, folder)
+
+    def unpack(self, cache: Path) -> UnpackedBase:
+        return UnpackedBase(files.ensure_directory(self.unpacked_folder(cache), self._unpack_into))
+
+    def unpacked_folder(self, cache: Path) -> Path:
+        return cache / "unpacked" / f"torch-{self.version}-{self.key}"
+
+    def _unpack_into(self, folder: Path) -> None:
+        log.info("Unpacking %s", self.wheel.name)
+        record = {}
+        with ZipFile(self.wheel) as archive:
+            for info in wheel.with_progress(wheel.members(archive), "Unpacking"):
+                path = Path(os.path.normpath(folder / info.filename))
+                if not path.is_relative_to(folder):
+                    raise BaseError(f"{self.wheel} holds a path outside it: {info.filename}")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    with archive.open(info) as source, path.open("wb") as destination:
+                        record[info.filename] = wheel.copy_and_digest(source, destination)
+                except (BadZipFile, zlib.error) as error:
+                    raise BaseError(f"{self.wheel} is damaged ({error}). Delete it.") from None
+        (folder / "RECORD").write_bytes(wheel.format_record(record))
+
+
+@dataclass(frozen=True)
+class UnpackedBase:
+    """A base's files, laid out as in site-packages. Never written to."""
+
+    folder: Path
+
+    @property
+    def record(self) -> wheel.Record:
+        """Digests measured while unpacking, so ours are true even if upstream's are not."""
+        return wheel.parse_record((self.folder / "RECORD").read_bytes())
+
+    @property
+    def dist_info(self) -> Path:
+        return next(self.folder.glob("*.dist-info"))
+
+
+def download_base(pin: Pin, python: Interpreter, cache: Path) -> Base:
+    """Return the pin's official wheel, which pip is asked for only once."""
+    version = pin.wheel
+    if version is None:
+        raise BaseError(f"upstream has no wheel of {pin.name} to graft on. Add --route source.")
+
+    def download(folder: Path) -> None:
+        download_wheel(version, python, folder).check(pin, python)  # keep no wrong wheel
+
+    return _only_wheel(files.ensure_directory(_download_folder(pin, python, cache), download))
+
+
+def download_wheel(version: Version, python: Interpreter, folder: Path) -> Base:
+    """Download the official wheel of `version` into `folder`, which holds nothing else."""
+    requirement = f"torch=={version}"
+    if not version.local:
+        requirement += f",!={version}+cpu"  # which pip would prefer, were both on offer
+    remedy = (
+        f"pip could not get torch {version} for Python {python.version}. Point pip at an "
+        "index that has it, or use another --python, or name a local wheel with --base."
+    )
+    python.download([requirement], folder, remedy=remedy)
+    return _only_wheel(folder)
+
+
+def is_downloaded(pin: Pin, python: Interpreter, cache: Path) -> bool:
+    return _download_folder(pin, python, cache).exists()
+
+
+def adopt(stock: Base, pin: Pin, python: Interpreter, cache: Path) -> Base:
+    """Move a downloaded wheel to where `download_base` looks for that of `pin`."""
+
+    def move(folder: Path) -> None:
+        shutil.move(stock.wheel, folder)
+
+    return _only_wheel(files.ensure_directory(_download_folder(pin, python, cache), move))
+
+
+def discard(pin: Pin, python: Interpreter, cache: Path, *, keep_wheel: bool) -> None:
+    """Delete the unpacked form of the pin's official wheel, and perhaps the wheel."""
+    folder = _download_folder(pin, python, cache)
+    if folder.exists():
+        remove_from_cache(_only_wheel(folder).unpacked_folder(cache))
+        if not keep_wheel:
+            remove_from_cache(folder)
+
+
+def remove_from_cache(folder: Path) -> None:
+    """Delete a folder of the cache, so that a half of it is never taken for the whole."""
+    doomed = folder.with_name(f".{folder.name}.removed")
+    with files.locked(folder):
+        shutil.rmtree(doomed, ignore_errors=True)
+        if folder.exists():
+            shutil.rmtree(folder.rename(doomed))
+
+
+def _download_folder(pin: Pin, python: Interpreter, cache: Path) -> Path:
+    name = f"torch-{pin.wheel}-{pin.commit[:10]}-{python.abi}-{python.machine}"
+    return cache / "downloads" / name
+
+
+def _only_wheel(folder: Path) -> Base:
+    return Base.read(next(folder.glob("*.whl")))

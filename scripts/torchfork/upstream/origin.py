@@ -1,0 +1,79 @@
+"""Where a pin's whole source comes from. Each kind ends as a plain folder in the cache."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchfork.config.pins import Pin
+from torchfork.config.project import Project
+from torchfork.upstream import archive, debian, gitsource
+from torchfork.util import files
+from torchfork.util.errors import ConfigError, SourceError
+
+KINDS = ("git", "archive", "debian")
+
+
+@dataclass(frozen=True)
+class Origin:
+    project: Project
+    pin: Pin
+    kind: str
+    key: str  # the commit or the checksum that the content is checked against
+    mirror: str | None
+
+    @classmethod
+    def select(cls, project: Project, pin: Pin, kind: str | None, mirror: str | None) -> Origin:
+        """Resolve --source and --mirror. Downloads nothing."""
+        keys = {
+            "archive": pin.archive and pin.archive.sha256,
+            "debian": pin.debian and pin.debian.sha256,
+            "git": pin.commit,
+        }
+        kind = kind or next(name for name, key in keys.items() if key)
+        key = keys[kind]
+        if not key:
+            raise ConfigError(
+                f"{project.pins.path}: {pin.name} has no '{kind}' entry. Add one, or use "
+                "--source git."
+            )
+        if mirror and Path(mirror).expanduser().exists():
+            mirror = str(Path(mirror).expanduser().resolve())
+        return cls(project, pin, kind, key, mirror)
+
+    @property
+    def folder(self) -> Path:
+        return self.project.cache / "sources" / f"{self.kind}-{self.key[:16]}"
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether `fetch` needs no network."""
+        return self.folder.exists() or bool(self.mirror and Path(self.mirror).exists())
+
+    def fetch(self) -> Path:
+        """Return the folder that holds the source, which is never written to."""
+        if self.project.offline and not self.is_at_hand:
+            raise SourceError(
+                f"the source of {self.pin.name} is not in the cache, and TORCHFORK_OFFLINE is "
+                "set. Unset it, or name a local copy with --mirror."
+            )
+        return files.ensure_directory(self.folder, self._fetch_into)
+
+    def _fetch_into(self, folder: Path) -> None:
+        if self.kind == "debian":
+            assert self.pin.debian
+            debian.fetch(self.pin.debian, self.mirror, folder)
+        elif self.kind == "archive":
+            assert self.pin.archive
+            archive.fetch(self.pin.archive, self.mirror, folder)
+        elif url := self.mirror or self.project.pins.git:
+            gitsource.fetch(url, self.pin.commit, folder, self.project)
+        else:
+            raise ConfigError(f"{self.project.pins.path} has no 'git' entry. Name a --mirror.")
+        # To git, a folder with one of these is a submodule, whose files it would leave out.
+        for marker in list(folder.rglob(".git")):
+            if marker.is_dir():
+                shutil.rmtree(marker)
+            else:
+                marker.unlink(missing_ok=True)

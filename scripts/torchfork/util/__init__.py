@@ -1,0 +1,1 @@
+"""Processes, files, git, wheels, YAML and Markdown. Nothing here knows of PyTorch."""

@@ -1,0 +1,95 @@
+"""pins.yaml and series.yaml."""
+
+import codecs
+from pathlib import Path
+
+import pytest
+from fakes import COMMIT, write
+from packaging.version import Version
+
+from torchfork.config.pins import load_pins
+from torchfork.config.project import Project
+from torchfork.config.series import load_series
+from torchfork.util.errors import ConfigError
+
+PINS = f"""\
+format: 1
+default: v2.10
+pins:
+  v2.10:
+    commit: {COMMIT}
+    wheel: 2.10
+"""
+SERIES = """\
+format: 1
+revision: 1
+patches:
+  - file: a.patch
+    why: Because.
+    drop_when: Never.
+"""
+
+
+def test_our_own_files_load():
+    project = Project.load(Path(__file__).parents[3])
+    for pin in project.pins.by_name.values():
+        assert pin.name == f"v{pin.wheel}"
+        assert project.series.patches_for(pin)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        PINS.encode(),
+        codecs.BOM_UTF8 + PINS.replace("\n", "\r\n\r\n").encode(),
+        PINS.encode("utf-16"),
+    ],
+    ids=["clean", "windows", "utf-16"],
+)
+def test_values_that_look_like_numbers_stay_text(tmp_path, data):
+    write(tmp_path, {"pins.yaml": data})
+    pins = load_pins(tmp_path / "pins.yaml")
+    assert (pins.default.commit, pins.default.wheel) == (COMMIT, Version("2.10"))
+    assert pins.named("2.10") is pins.default
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("commit:", "comit:", r"pins.yaml:5: unknown key 'comit'.*Did you mean 'commit'"),
+        (COMMIT, "abc123", r"pins.yaml:5: 'commit' must be a full commit"),
+        ("    wheel: 2.10\n", "", r"'v2.10' lacks the key 'wheel'"),
+        ("wheel: 2.10", "wheel: latest", r"pins.yaml:6: 'wheel' must be a version"),
+        ("wheel: 2.10", "wheel: 2.10\n    wheel: 2.11", r"pins.yaml:7: 'wheel' appears twice"),
+        ("default: v2.10", "default: v2.1", r"pins.yaml:2: the default, 'v2.1', is not a pin"),
+        ("format: 1", "format: 2\nnew: key", r"pins.yaml:1: .* reads format 1, not 2"),
+        ("format: 1\n", "", r"lacks the key 'format'"),
+        ("  v2.10:", "  ../v2.10:", r"may hold only letters"),
+        ("  v2.10:", "\tv2.10:", r"pins.yaml: not valid YAML"),
+        (PINS, "", r"pins.yaml: the file is empty"),
+        (PINS, "- a list", r"the file must be a mapping"),
+    ],
+)
+def test_bad_pins(tmp_path, old, new, message):
+    write(tmp_path, {"pins.yaml": PINS.replace(old, new)})
+    with pytest.raises(ConfigError, match=message):
+        load_pins(tmp_path / "pins.yaml")
+
+
+@pytest.mark.parametrize(
+    ("series", "files", "message"),
+    [
+        (SERIES, [], r"series.yaml:4: a.patch is listed, but .* has no such patch"),
+        (SERIES, ["A.patch"], r"has no such patch. Did you mean 'A.patch'"),
+        (SERIES, ["a.patch", "old/b.patch"], r"series.yaml: old/b.patch is not listed"),
+        (SERIES + SERIES.partition("patches:\n")[2], ["a.patch"], r":7: a.patch is listed twice"),
+        (SERIES.replace("Because.", ""), ["a.patch"], r":5: 'why' must be text, and not empty"),
+        (SERIES + "    versions: 2.6\n", ["a.patch"], r":7: 'versions' must be a range"),
+        (SERIES + "    build_wiring: maybe\n", ["a.patch"], r":7: .* must be true or false"),
+        (SERIES.replace("revision: 1", "revision: 1.5"), ["a.patch"], r":2: .* a whole number"),
+    ],
+)
+def test_bad_series(tmp_path, series, files, message):
+    write(tmp_path, {"series.yaml": series, **dict.fromkeys(files, "")})
+    with pytest.raises(ConfigError, match=message):
+        load_series(tmp_path / "series.yaml")
