@@ -1,7 +1,6 @@
 """Thin sessions over `torchfork`. Its options go after `--`: `nox -s build -- --pin v2.16.0`."""
 
 import os
-import sys
 from pathlib import Path
 
 import nox
@@ -23,9 +22,9 @@ def torchfork(session: nox.Session, *groups: str) -> None:
         extras = nox.project.dependency_groups(PYPROJECT, *groups)
         no_token = {"GITHUB_TOKEN": None, "GH_TOKEN": None}
         session.install(*PYPROJECT["project"]["dependencies"], *extras, env=no_token)
-    # The arguments may be meant for another session of this run.
-    words = sys.argv[1 : len(sys.argv) - len(session.posargs)]
-    arguments = [*(f"--beside={word}" for word in words if word.isalpha()), *session.posargs]
+    # The arguments may be meant for another session of this run. nox has no public list of those.
+    sessions = session._runner.global_config.sessions or []
+    arguments = [*(f"--beside={name}" for name in sessions), *session.posargs]
     env = {"PYTHONPATH": str(ROOT / "scripts")}
     session.run("python", "-m", "torchfork", session.name, *arguments, env=env)
 

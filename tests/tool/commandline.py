@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from torchfork.cli import main as cli
+from torchfork.cli.main import parse
 
 NOXFILE = (Path(__file__).parents[2] / "noxfile.py").read_text()
 SESSIONS = {
@@ -16,9 +16,9 @@ def assert_is_taken(command):
     """Parse `nox -s ...` or `torchfork ...`, and return what would go on to pytest or the like."""
     program, *words = shlex.split(command)
     if program == "torchfork":
-        return cli._parse(words).rest
+        return parse(words).rest
     end = words.index("--") if "--" in words else len(words)
     flag, *sessions = words[:end]
     assert (program, flag) == ("nox", "-s") and sessions and set(sessions) <= SESSIONS
     arguments = [*(f"--beside={session}" for session in sessions), *words[end + 1 :]]
-    return [word for session in sessions for word in cli._parse([session, *arguments]).rest]
+    return [word for session in sessions for word in parse([session, *arguments]).rest]

@@ -4,7 +4,7 @@ import os
 
 from fakes import NUMBERS, git, write
 
-from torchfork.config.series import load_series
+from torchfork.config.series import Series
 
 INIT = "torch/__init__.py"
 OTHER = "torch/other.py"
@@ -23,7 +23,7 @@ def state(stack, folders=("patches", "overlay")):
 
 
 def listed(stack):
-    return [patch.name for patch in load_series(stack / "patches/series.yaml").patches]
+    return [patch.name for patch in Series.load(stack / "patches/series.yaml").patches]
 
 
 def subjects(tree):

@@ -8,8 +8,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from torchfork.target.toolchain import install_hint
 from torchfork.util import files
+from torchfork.util.machine import install_hint
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""The command line: it finds the command in `torchfork.commands`, and reports its errors."""
+"""The command line: it finds the command in `commands/`, and reports its errors."""
 
 import argparse
 import importlib
@@ -7,50 +7,64 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from typing import cast
+from dataclasses import fields, replace
+from functools import cache
+from types import ModuleType
 
-from torchfork.build.source import route
 from torchfork.cli import commands
-from torchfork.cli import options as arguments
-from torchfork.target.source import SourceTarget
+from torchfork.cli.options import OnProject
 from torchfork.util.errors import ForkError
 from torchfork.util.repository import check_git
 
 log = logging.getLogger("torchfork")
 
 
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """Return the parser of the whole command line, and that of each command."""
+def _commands() -> dict[str, ModuleType]:
+    return {
+        found.name.rstrip("_"): importlib.import_module(f"{commands.__name__}.{found.name}")
+        for found in pkgutil.iter_modules(commands.__path__)
+    }
+
+
+def _add_options(parser: argparse.ArgumentParser, command: type[OnProject]) -> None:
+    exclusive, section = (
+        cache(parser.add_mutually_exclusive_group),
+        cache(parser.add_argument_group),
+    )
+    common = fields(OnProject)
+    for option in sorted(fields(command), key=lambda option: option in common):
+        if how := dict(option.metadata):
+            spelling = how.pop("spelling", "--" + option.name.replace("_", "-"))
+            how |= {"dest": option.name} if spelling.startswith("-") else {}
+            group = section(how.pop("section")) if "section" in how else parser
+            (exclusive() if how.pop("exclusive", False) else group).add_argument(spelling, **how)
+
+
+def parse(argv: Sequence[str] | None) -> OnProject:
     parser = argparse.ArgumentParser("torchfork", description="Rebase, build and test the fork.")
     subparsers = parser.add_subparsers(required=True, dest="command")
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        command = subparsers.add_parser(
-            found.name.rstrip("_"),
+    kinds: dict[str, type[OnProject]] = {}
+    for name, module in _commands().items():
+        kinds[name] = module.Command
+        subparser = subparsers.add_parser(
+            name,
             help=module.__doc__,
             description=module.__doc__,
             allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,  # the fields have the defaults
         )
-        module.add_arguments(command)
-        arguments.add_project_arguments(command)
-        # nox hands the same arguments to every session. It names the sessions with --beside.
-        command.add_argument("--beside", action="append", default=[], help=argparse.SUPPRESS)
-        command.add_argument("--keep-unknown", action="store_true", help=argparse.SUPPRESS)
-        command.set_defaults(run=module.run, forwards=getattr(module, "FORWARDS", False))
-    return parser, subparsers.choices
+        _add_options(subparser, module.Command)
 
-
-def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser, by_name = _parsers()
-    options, rest = parser.parse_known_args(argv)
-    is_forwarded = options.forwards or options.keep_unknown
-    for name in sorted((by_name.keys() - {options.command}) & set(options.beside)):
-        other, rest = by_name[name].parse_known_args(rest)
-        is_forwarded |= other.forwards
-    if rest and not is_forwarded:
+    found, rest = parser.parse_known_args(argv)
+    name = vars(found).pop("command")
+    command = kinds[name](**vars(found))
+    is_taken = command.takes_rest or command.keep_unknown
+    for other in sorted((kinds.keys() - {name}) & set(command.beside)):
+        _, rest = subparsers.choices[other].parse_known_args(rest)
+        is_taken |= kinds[other].takes_rest
+    if rest and not is_taken:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    options.rest = [word for word in rest if word != "--"]
-    return options
+    return replace(command, rest=[word for word in rest if word != "--"])
 
 
 class _Formatter(logging.Formatter):
@@ -60,22 +74,19 @@ class _Formatter(logging.Formatter):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parse(argv)
+    command = parse(argv)
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_Formatter())
     log.handlers = [handler]
-    log.setLevel(logging.DEBUG if options.debug else logging.INFO)
+    log.setLevel(logging.DEBUG if command.debug else logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         check_git()
-        if getattr(options, "dry_run", False) and hasattr(options, "route"):
-            print(route.describe(cast(SourceTarget, arguments.select_target(options))))
-        else:
-            options.run(options)
+        command.start()
     except (ForkError, OSError) as error:
-        log.error("%s", error, exc_info=options.debug)
+        log.error("%s", error, exc_info=command.debug)
         return 1
     except KeyboardInterrupt:
-        log.error("interrupted; the same command goes on from here", exc_info=options.debug)
+        log.error("interrupted; the same command goes on from here", exc_info=command.debug)
         return 128 + signal.SIGINT
     return 0

@@ -1,69 +1,105 @@
-"""The options that several commands share, and what they select."""
+"""Commands are frozen dataclasses whose fields are their options. Here are the shared ones."""
 
 import argparse
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
+from typing import Any, ClassVar
 
-from torchfork.config.profiles import load_profile
+from torchfork.build.route import Route
 from torchfork.config.project import Project
-from torchfork.target.source import SourceTarget
-from torchfork.target.target import Target
-from torchfork.upstream.origin import KINDS, Origin
-from torchfork.util.errors import ConfigError
+from torchfork.tasks.choice import ROUTES, Choice
+from torchfork.upstream.origin import KINDS
 
 
-def add_project_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the options that every command takes."""
-    parser.add_argument(
-        "--stack",
+def option(help: str | None, default: object = None, **how: object) -> Any:
+    """Declare the option that has the field's name. `how` is for argparse, but for these keys:
+
+    `spelling` replaces that name; the options of one `section` stand together in the help; and of
+    those that are `exclusive`, only one may be given.
+    """
+    return field(default=default, metadata={"help": help, **how})
+
+
+def flag(help: str, **how: object) -> Any:
+    return option(help, False, action="store_true", **how)
+
+
+def repeated(help: str, **how: object) -> Any:
+    return option(help, (), action="append", **how)
+
+
+PYTHON = "the interpreter to build for (default: this one)"
+PROFILE = "for a source build, a name in ci/profiles.yaml"
+SELECTION = "a name in ci/upstream/selections.yaml"
+GIT_MIRROR = "the path or address of a copy of upstream's git"
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnProject(ABC):
+    """Any command."""
+
+    takes_rest: ClassVar[bool] = False  # whether the arguments that it does not know go to `rest`
+    rest: Sequence[str] = ()
+    stack: Path | None = option(
+        "a folder with patches/ and overlay/ of your own, on top of ours or in their place",
         type=Path,
         metavar="DIR",
-        help="a folder with patches/ and overlay/ of your own, on top of ours or in their place",
     )
-    parser.add_argument("--debug", action="store_true", help="show every command and traceback")
+    debug: bool = flag("show every command and traceback")
+    # nox hands the same arguments to every session. It names the sessions with --beside.
+    beside: Sequence[str] = repeated(argparse.SUPPRESS)
+    keep_unknown: bool = flag(argparse.SUPPRESS)
+
+    @cached_property
+    def project(self) -> Project:
+        return Project.find(self.stack)
+
+    def start(self) -> None:
+        self.run()
+
+    @abstractmethod
+    def run(self) -> None: ...
 
 
-def select_project(options: argparse.Namespace) -> Project:
-    return Project.find(options.stack)
+@dataclass(frozen=True, kw_only=True)
+class OnPin(OnProject):
+    """A command that works on one pin, by either route."""
+
+    pin: str | None = option("a name in patches/pins.yaml (default: that of --base, if any)")
+    base: str | None = option(
+        "instead of downloading torch, use this wheel, the torch in this environment, "
+        "or 'installed' for the torch of --python"
+    )
+    python: str | None = option(PYTHON)
+    route: str = option(
+        "graft on upstream's wheel (default), or compile everything", "graft", choices=ROUTES
+    )
+    profile: str | None = option(PROFILE)
+    source: str | None = option("where upstream's source comes from", choices=KINDS)
+    mirror: str | None = option("the path or address of a copy of that source")
+    dry_run: bool = flag("only print what a source build would run")
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(
+            **{f.name: vars(self)[f.name] for f in fields(Choice) if f.name in vars(self)}
+        )
+
+    def select(self) -> Route:
+        return self.choice.select(self.project)
+
+    def start(self) -> None:
+        if self.dry_run:
+            print(self.choice.source_build(self.project).describe())
+        else:
+            self.run()
 
 
-def add_target_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--pin", help="a name in patches/pins.yaml (default: that of --base, if any)"
-    )
-    parser.add_argument(
-        "--base",
-        help="instead of downloading torch, use this wheel, the torch in this environment, "
-        "or 'installed' for the torch of --python",
-    )
-    parser.add_argument("--python", help="the interpreter to build for (default: this one)")
-    parser.add_argument(
-        "--route",
-        choices=["graft", "source"],
-        default="graft",
-        help="graft on upstream's wheel (default), or compile everything",
-    )
-    parser.add_argument("--profile", help="for a source build, a name in ci/profiles.yaml")
-    parser.add_argument("--source", choices=KINDS, help="where upstream's source comes from")
-    parser.add_argument("--mirror", help="the path or address of a copy of that source")
-    parser.add_argument(
-        "--dry-run", action="store_true", help="only print what a source build would run"
-    )
+@dataclass(frozen=True, kw_only=True)
+class OnRevision(OnPin):
+    """A command that also works on a state of upstream that is no pin."""
 
-
-def select_target(options: argparse.Namespace) -> Target:
-    is_source = options.route == "source"
-    if is_source and options.base:
-        raise ConfigError("--base is for a graft. A source build takes --source and --mirror.")
-    if not is_source and (options.profile or options.dry_run):
-        raise ConfigError("--profile and --dry-run are for a source build. Add --route source.")
-    project = select_project(options)
-    target = Target.select(project, pin=options.pin, base=options.base, python=options.python)
-    if not is_source:
-        return target
-    return SourceTarget(
-        project,
-        target.pin,
-        target.python,
-        origin=Origin.select(project, target.pin, options.source, options.mirror),
-        profile=load_profile(project.root / "ci/profiles.yaml", options.profile),
-    )
+    onto: str | None = option("like --pin, for any state of upstream", metavar="PIN|TAG|COMMIT")

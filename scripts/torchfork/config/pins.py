@@ -1,40 +1,61 @@
 """`patches/pins.yaml`: the upstream commits that the fork is built on."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from packaging.requirements import Requirement
 from packaging.version import Version
+from pydantic import Field, model_validator
+from typing_extensions import Self
 
-from torchfork.util import yamlfile
-from torchfork.util.errors import ConfigError
+from torchfork.config.model import Catalogue, Entry, Model, Text, matching, parsed
+from torchfork.util import files
+from torchfork.util.errors import SourceError
 
-
-@dataclass(frozen=True)
-class Archive:
-    url: str
-    sha256: str
-
-
-@dataclass(frozen=True)
-class DebianPackage:
-    suite: str
-    version: str
-    sha256: str  # of the .dsc file, which holds the checksums of the others
+_Version = Annotated[Version, parsed(Version, "a version such as 2.14.1")]
+_Sha256 = Annotated[str, matching("[0-9a-fA-F]{64}", "a checksum of 64 hex digits", str.lower)]
+_Requirement = Annotated[
+    str, parsed(lambda text: str(Requirement(text)), "a requirement such as cmake<4")
+]
 
 
-@dataclass(frozen=True)
-class Pin:
-    name: str
-    commit: str
-    release: Version  # without a variant: 2.13.0 for 2.13.0+cpu
-    wheel: Version | None  # of upstream's official wheel of that commit, if there is one
-    torchvision: Version | None  # the release that imports beside that wheel, if any does
-    archive: Archive | None
-    debian: DebianPackage | None
-    build_requirements: tuple[str, ...]  # for a source build, beside upstream's own
+class Archive(Model):
+    url: Text
+    sha256: _Sha256
+
+
+class DebianPackage(Model):
+    suite: Annotated[str, matching("[a-z-]+", "a suite such as trixie")]
+    version: Annotated[str, matching(r"[0-9][\w.+~:-]*", "a version such as 2.6.0+dfsg-7")]
+    sha256: _Sha256  # of the .dsc file, which holds the checksums of the others
+
+
+class Pin(Entry):
+    commit: Annotated[str, matching("[0-9a-fA-F]{40}", "a full commit of 40 hex digits", str.lower)]
+    wheel: _Version | None = None  # of upstream's official wheel of that commit, if there is one
+    version: _Version | None = None  # or else what its version.txt says
+    torchvision: _Version | None = None  # the release that imports beside that wheel, if any does
+    archive: Archive | None = None
+    debian: DebianPackage | None = None
+    build_requirements: tuple[_Requirement, ...] = ()  # for a source build, beside upstream's own
+
+    @model_validator(mode="after")
+    def _has_one_version(self) -> Self:
+        if self.wheel and self.version:
+            raise ValueError("has both 'wheel' and 'version'; keep one")
+        if not self.wheel and not self.version:
+            raise ValueError("lacks the key 'wheel', or 'version' if it has no wheel")
+        return self
+
+    @classmethod
+    def of_wheel(cls, version: Version, commit: str) -> Self:
+        """Make up the pin of a release that the file does not list."""
+        return cls.model_construct(name=f"v{version}", commit=commit, wheel=version)
+
+    @property
+    def release(self) -> Version:
+        """The version without a variant: 2.13.0 for 2.13.0+cpu."""
+        return Version(str(self.wheel or self.version).partition("+")[0])
 
     @property
     def cxx_standard(self) -> str:
@@ -42,20 +63,16 @@ class Pin:
         return "c++20" if self.release >= Version("2.13.dev0") else "c++17"
 
 
-@dataclass(frozen=True)
-class Pins:
-    path: Path
-    default: Pin
-    by_name: Mapping[str, Pin]
-    git: str | None  # upstream's repository
+class Pins(Catalogue[Pin]):
+    noun = "pin"
+    names = r"[A-Za-z0-9][A-Za-z0-9.+_-]*", "letters, digits and . + _ -"
 
-    def named(self, name: str) -> Pin:
-        """Return the pin called `name`, whose leading "v" may be left out."""
-        pin = self.by_name.get(name) or self.by_name.get(f"v{name}")
-        if pin is None:
-            hint = yamlfile.suggest(name, self.by_name)
-            raise ConfigError(f"{self.path} has no pin '{name}'. {hint}")
-        return pin
+    by_name: dict[str, Pin] = Field(alias="pins")
+    git: Text | None = None  # upstream's repository
+
+    def find(self, name: str) -> Pin | None:
+        """The leading "v" may be left out."""
+        return self.by_name.get(name) or self.by_name.get(f"v{name}")
 
     def matching(self, commit: str, version: Version) -> Pin | None:
         """Return the pin of `commit`; of several, the one for the variant of `version`."""
@@ -63,62 +80,9 @@ class Pins:
         return max(pins, key=lambda p: (p.wheel == version, p.wheel == p.release), default=None)
 
 
-def load_pins(path: Path) -> Pins:
-    document = yamlfile.load(path, version=1, keys=["default", "pins"], optional=["git"])
-    pins = {name: _parse_pin(name, value) for name, value in document["pins"].entries().items()}
-    default = document["default"].text()
-    if default not in pins:
-        hint = yamlfile.suggest(default, pins)
-        raise document["default"].error(f"the default, '{default}', is not a pin. {hint}")
-    return Pins(path, pins[default], pins, document["git"].text() if "git" in document else None)
-
-
-def _parse_pin(name: str, value: yamlfile.Value) -> Pin:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9.+_-]*", name):
-        raise value.error(f"the name '{name}' may hold only letters, digits and . + _ -")
-    fields = value.record(
-        ["commit"], ["wheel", "version", "torchvision", "archive", "debian", "build_requirements"]
-    )
-    versions = {
-        key: fields[key].parsed(Version, "a version such as 2.14.1")
-        for key in ("wheel", "version", "torchvision")
-        if key in fields
-    }
-    if "wheel" in versions and "version" in versions:
-        raise value.error(f"{value.name} has both 'wheel' and 'version'; keep one")
-    version = versions.get("wheel") or versions.get("version")
-    if version is None:
-        raise value.error(f"{value.name} lacks the key 'wheel', or 'version' if it has no wheel")
-    requirements = fields["build_requirements"].items() if "build_requirements" in fields else []
-    return Pin(
-        name=name,
-        commit=fields["commit"]
-        .matching("[0-9a-fA-F]{40}", "a full commit of 40 hex digits")
-        .lower(),
-        release=Version(version.public),
-        wheel=versions.get("wheel"),
-        torchvision=versions.get("torchvision"),
-        archive=_parse_archive(fields["archive"]) if "archive" in fields else None,
-        debian=_parse_debian(fields["debian"]) if "debian" in fields else None,
-        build_requirements=tuple(
-            str(item.parsed(Requirement, "a requirement such as cmake<4")) for item in requirements
-        ),
-    )
-
-
-def _parse_archive(value: yamlfile.Value) -> Archive:
-    fields = value.record(["url", "sha256"])
-    return Archive(fields["url"].text(), _parse_sha256(fields["sha256"]))
-
-
-def _parse_debian(value: yamlfile.Value) -> DebianPackage:
-    fields = value.record(["suite", "version", "sha256"])
-    return DebianPackage(
-        suite=fields["suite"].matching("[a-z-]+", "a suite such as trixie"),
-        version=fields["version"].matching(r"[0-9][\w.+~:-]*", "a version such as 2.6.0+dfsg-7"),
-        sha256=_parse_sha256(fields["sha256"]),
-    )
-
-
-def _parse_sha256(value: yamlfile.Value) -> str:
-    return value.matching("[0-9a-fA-F]{64}", "a checksum of 64 hex digits").lower()
+def check_sha256(file: Path, pinned: str) -> None:
+    if (found := files.sha256(file)) != pinned:
+        raise SourceError(
+            f"{file.name} has the SHA-256 {found}, but patches/pins.yaml says {pinned}. "
+            "Get another copy with --mirror, or correct the pin."
+        )

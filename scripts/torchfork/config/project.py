@@ -16,9 +16,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torchfork.config.pins import Pin, Pins, load_pins
-from torchfork.config.series import Patch, Series, empty_series, load_series, stacked
-from torchfork.util import files, process, yamledit
+from torchfork.config.pins import Pin, Pins
+from torchfork.config.profiles import Profile, Profiles
+from torchfork.config.selections import Selection, Selections
+from torchfork.config.series import Patch, Series
+from torchfork.util import files, process
 from torchfork.util.errors import ConfigError
 
 PINS = "patches/pins.yaml"
@@ -53,9 +55,11 @@ class Project:
         """Load the project around the current folder, with the stack in `stack` if given."""
         here = Path.cwd()
         ours = _BUNDLED if _BUNDLED.is_dir() else Path(__file__).resolve().parents[3]
-        found = next((folder for folder in (here, *here.parents) if _is_home(folder)), None)
-        home = found or (here if ours == _BUNDLED else ours)
-        project = cls.load(home) if _is_checkout(home) else cls.load(ours, home).with_stack(home)
+        found = next((folder for folder in (here, *here.parents) if _is_worked_in(folder)), None)
+        output = found or (here if ours == _BUNDLED else ours)
+        project = (
+            cls.load(output) if _is_checkout(output) else cls.load(ours, output).with_stack(output)
+        )
         stack = stack.expanduser().resolve() if stack else project.stack
         if stack.is_relative_to(_BUNDLED.parent):
             raise ConfigError(f"{stack} is part of torchfork itself. Work in a folder of your own.")
@@ -70,26 +74,26 @@ class Project:
         )
 
     @classmethod
-    def load(cls, root: Path, home: Path | None = None) -> Project:
-        """Load our stack from `root`. What is generated goes there too, or else to `home`."""
-        work = _path_from("TORCHFORK_WORK", default=(home or root) / ".work")
+    def load(cls, root: Path, output: Path | None = None) -> Project:
+        """Load our stack from `root`. What is generated goes there too, or else to `output`."""
+        work = _path_from("TORCHFORK_WORK", default=(output or root) / ".work")
         return cls(
             root=root,
             stack=root,
             work=work,
             cache=_path_from("TORCHFORK_CACHE", default=work / "cache"),
-            dist=(home or root) / "dist",
+            dist=(output or root) / "dist",
             offline=os.environ.get("TORCHFORK_OFFLINE", "").lower() not in ("", "0", "false", "no"),
-            pins=load_pins(root / PINS),
-            series=load_series(root / SERIES),
+            pins=Pins.load(root / PINS),
+            series=Series.load(root / SERIES),
         )
 
     def with_stack(self, folder: Path) -> Project:
         """Return this project with the stack in `folder`, as its files are now."""
-        series = load_series(folder / SERIES) if (folder / SERIES).exists() else _blank(folder)
+        series = Series.load(folder / SERIES) if (folder / SERIES).exists() else _blank(folder)
         if series.is_on_top:
-            series = stacked(load_series(self.root / SERIES), series)
-        pins = load_pins((folder if (folder / PINS).exists() else self.root) / PINS)
+            series = series.on(Series.load(self.root / SERIES))
+        pins = Pins.load((folder if (folder / PINS).exists() else self.root) / PINS)
         return replace(self, stack=folder, pins=pins, series=series)
 
     def refreshed(self) -> Project:
@@ -102,21 +106,43 @@ class Project:
         A stack that borrows our pins gets a copy of them. See Note [Stacks].
         """
         if self.pins.path != self.stack / PINS:
-            with yamledit.editing(self.series.path, default=empty_series()) as series:
-                series["on_top"] = self.series.is_on_top
-            with files.replacing(self.stack / PINS) as file:
-                file.write(self.pins.path.read_bytes())
+            series = self.series.editor()
+            series.set([], "on_top", self.series.is_on_top, after="revision")
+            series.save()
+            files.write(self.stack / PINS, self.pins.path.read_bytes())
         return self.with_stack(self.stack)
 
     def layers(self, pin: Pin) -> list[Layer]:
         """Return what goes on the tree of `pin`, lowest first. The last is `stack`."""
-        patches = self.refreshed().series.patches_for(pin)
+        patches = self.refreshed().series.patches_for(pin.release)
         if not self.series.is_on_top:
             return [Layer(tuple(patches), self.overlay, is_on_top=False)]
         return [
             Layer(tuple(p for p in patches if p.is_on_top == on_top), folder / "overlay", on_top)
             for folder, on_top in ((self.root, False), (self.stack, True))
         ]
+
+    def overlay_files(self) -> dict[str, Path]:
+        """Map the path in a tree of each file that an overlay adds to that file."""
+        return {
+            path.relative_to(layer.overlay).as_posix(): path
+            for layer in self.layers(self.pins.default)
+            for path in filter(Path.is_file, sorted(layer.overlay.rglob("*")))
+        }
+
+    def pins_of(self, patch: Patch) -> list[Pin]:
+        pins = self.pins.by_name.values()
+        return [pin for pin in pins if patch in self.series.patches_for(pin.release)]
+
+    def profile(self, name: str | None) -> Profile:
+        return Profiles.load(self.root / "ci/profiles.yaml").named(name)
+
+    def selection(self, name: str | None) -> Selection:
+        return Selections.load(self.root / "ci/upstream/selections.yaml").named(name)
+
+    def tree_folders(self) -> list[Path]:
+        """Return every tree in the work folder, whatever it was made from."""
+        return sorted([*self.work.glob("pins/*/tree"), *self.work.glob("pins/*/*/tree")])
 
     def command(self, *names: str, options: Sequence[str] = ()) -> str:
         """Return how the user runs the commands `names`: by nox, or by an installed `torchfork`."""
@@ -135,7 +161,7 @@ class Project:
         return self.root == _BUNDLED
 
 
-def _is_home(folder: Path) -> bool:
+def _is_worked_in(folder: Path) -> bool:
     return any((folder / name).exists() for name in (PINS, SERIES, ".work/pins"))
 
 
@@ -151,7 +177,7 @@ def _blank(folder: Path) -> Series:
         raise ConfigError(f"a stack is the folder that holds patches/: name {folder.parent}.")
     if (folder / PINS).exists() or any(folder.glob("patches/*.patch")):
         raise ConfigError(f"{folder / SERIES} is missing. It must list the patches beside it.")
-    return Series(folder / SERIES, revision=0, patches=(), absorbed=(), is_on_top=True)
+    return Series.blank(folder / SERIES, is_on_top=True)
 
 
 def _path_from(variable: str, default: Path) -> Path:

@@ -2,25 +2,30 @@
 
 import codecs
 import hashlib
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from pydantic import Field
+from typing_extensions import Self
 
-from torchfork.config.pins import Pin
-from torchfork.util import yamlfile
-from torchfork.util.errors import ConfigError
+from torchfork.config.model import ConfigFile, Flag, Invalid, Model, Text, derived, matching, parsed
+from torchfork.util import yamledit
+from torchfork.util.errors import ConfigError, suggest
+from torchfork.util.yamledit import Editor
+
+_Range = Annotated[SpecifierSet, parsed(SpecifierSet, 'a range such as ">=2.11,<2.14"')]
 
 
-@dataclass(frozen=True)
-class Patch:
-    name: str  # relative to the folder of series.yaml
-    path: Path
-    why: str
-    drop_when: str
-    versions: SpecifierSet
-    build_wiring: bool
-    is_on_top: bool = False  # it belongs to a stack on top of ours
+class Patch(Model):
+    name: Text = Field(alias="file")  # relative to the folder of series.yaml
+    why: Text
+    drop_when: Text
+    versions: _Range = SpecifierSet()
+    build_wiring: Flag = False
+    path: Path = derived(Path())
+    is_on_top: bool = derived(False)  # it belongs to a stack on top of ours
 
     def read(self) -> bytes:
         """Return the patch as git wrote it, whatever an editor did to the line ends since."""
@@ -35,101 +40,83 @@ class Patch:
         return hashlib.sha256(self.read()).hexdigest()[:12]
 
 
-@dataclass(frozen=True)
-class Absorbed:
+class Absorbed(Model):
     """A change that the fork needs and upstream has taken in, so that it is no patch any more."""
 
-    name: str
-    upstream: str  # the pull request or commit
-    probe: str  # a test of the DTR suite, as pytest names it, that fails if the change is undone
+    name: Text
+    upstream: Text  # the pull request or commit
+    # A test of the DTR suite that fails if the change is undone.
+    probe: Annotated[str, matching(r"tests/dtr/\S+\.py::\w+", "like tests/dtr/FILE.py::TEST")]
 
 
-@dataclass(frozen=True)
-class Series:
-    path: Path
-    revision: int
+class Series(ConfigFile):
+    revision: Annotated[int, matching("[0-9]+", "a whole number", int)]
     patches: tuple[Patch, ...]
-    absorbed: tuple[Absorbed, ...]
-    is_on_top: bool = False
-    source: bytes | None = None  # the file as it was read, if there was one
+    absorbed: tuple[Absorbed, ...] = ()
+    is_on_top: Flag = Field(False, alias="on_top")  # unsaid, it is true of a stack without pins
+    source: bytes | None = derived(None)  # the file as it was read, if there was one
+
+    @classmethod
+    def blank(cls, path: Path, *, is_on_top: bool) -> Self:
+        """Return the series of a stack that has no such file yet."""
+        return cls.model_construct(path=path, revision=0, patches=(), on_top=is_on_top, format="1")
+
+    def completed(self) -> Self:
+        self._check_listing()
+        self._check_probes()
+        folder, is_on_top = self.path.parent, self.is_on_top
+        if "is_on_top" not in self.model_fields_set:
+            is_on_top = not (folder / "pins.yaml").exists()
+        patches = tuple(p.replace(path=folder / p.name, is_on_top=is_on_top) for p in self.patches)
+        return self.replace(patches=patches, is_on_top=is_on_top, source=self.path.read_bytes())
 
     def is_stale(self) -> bool:
         return self.source != (self.path.read_bytes() if self.path.exists() else None)
 
-    def patches_for(self, pin: Pin) -> list[Patch]:
-        return [p for p in self.patches if p.versions.contains(pin.release, prereleases=True)]
+    def patches_for(self, release: Version) -> list[Patch]:
+        return [p for p in self.patches if p.versions.contains(release, prereleases=True)]
 
+    def editor(self) -> Editor:
+        """Return an editor of the file, or of a new one if the stack has none."""
+        new = {"format": 1, "revision": 1, "on_top": self.is_on_top, "patches": []}
+        return Editor(self.path, None if self.path.exists() else yamledit.dump(new).encode())
 
-def empty_series(*, on_top: bool = True) -> str:
-    """Return the text of a new stack's series."""
-    return f"format: 1\nrevision: 1\non_top: {str(on_top).lower()}\npatches: []\n"
-
-
-def stacked(ours: Series, top: Series) -> Series:
-    """Return the series of `top` on `ours`. Its revision rises when either one's does."""
-    if twice := {p.name for p in ours.patches} & {p.name for p in top.patches}:
-        raise ConfigError(
-            f"{top.path}: the stack below has a {min(twice)} too. Rename yours, "
-            "or say `on_top: false` if this stack is to take the place of that one."
+    def on(self, below: "Series") -> Self:
+        """Return this series on top of another. Its revision rises when either one's does."""
+        if twice := {p.name for p in below.patches} & {p.name for p in self.patches}:
+            raise ConfigError(
+                f"{self.path}: the stack below has a {min(twice)} too. Rename yours, "
+                "or say `on_top: false` if this stack is to take the place of that one."
+            )
+        return self.replace(
+            revision=below.revision + self.revision,
+            patches=below.patches + self.patches,
+            absorbed=below.absorbed + self.absorbed,
         )
-    patches, absorbed = ours.patches + top.patches, ours.absorbed + top.absorbed
-    return Series(top.path, ours.revision + top.revision, patches, absorbed, True, top.source)
 
-
-def load_series(path: Path) -> Series:
-    """Read the series, and check that it lists each patch file beside it exactly once."""
-    document = yamlfile.load(
-        path, version=1, keys=["revision", "patches"], optional=["absorbed", "on_top"]
-    )
-    revision = int(document["revision"].matching("[0-9]+", "a whole number"))
-    folder = path.parent
-    has_pins = (folder / "pins.yaml").exists()
-    is_on_top = document["on_top"].flag() if "on_top" in document else not has_pins
-    on_disk = sorted(
-        file.relative_to(folder).as_posix()
-        for file in folder.rglob("*")
-        if file.suffix.lower() in (".patch", ".diff")
-    )
-
-    patches: dict[str, Patch] = {}
-    for entry in document["patches"].items():
-        patch = _parse_patch(entry, folder, is_on_top)
-        if patch.name in patches:
-            raise entry.error(f"{patch.name} is listed twice")
-        if patch.name not in on_disk:
-            hint = yamlfile.suggest(patch.name, on_disk) if on_disk else ""
-            raise entry.error(f"{patch.name} is listed, but {folder} has no such patch. {hint}")
-        patches[patch.name] = patch
-
-    if unlisted := [name for name in on_disk if name not in patches]:
-        raise ConfigError(
-            f"{path}: {', '.join(unlisted)} is not listed. Add an entry for it, or delete the file."
+    def _check_listing(self) -> None:
+        """Each patch file beside the series must be listed exactly once."""
+        folder, listed = self.path.parent, [patch.name for patch in self.patches]
+        on_disk = sorted(
+            file.relative_to(folder).as_posix()
+            for file in folder.rglob("*")
+            if file.suffix.lower() in (".patch", ".diff")
         )
-    entries = document["absorbed"].items() if "absorbed" in document else []
-    absorbed = tuple(_parse_absorbed(entry, folder.parent) for entry in entries)
-    return Series(path, revision, tuple(patches.values()), absorbed, is_on_top, path.read_bytes())
+        for position, name in enumerate(listed):
+            if name in listed[:position]:
+                raise Invalid(f"{name} is listed twice", "patches", position)
+            if name not in on_disk:
+                hint = suggest(name, on_disk) if on_disk else ""
+                cause = f"{name} is listed, but {folder} has no such patch. {hint}"
+                raise Invalid(cause, "patches", position)
+        if unlisted := ", ".join(name for name in on_disk if name not in listed):
+            raise ConfigError(
+                f"{self.path}: {unlisted} is not listed. Add an entry for it, or delete the file."
+            )
 
-
-def _parse_absorbed(entry: yamlfile.Value, root: Path) -> Absorbed:
-    fields = entry.record(["name", "upstream", "probe"])
-    probe = fields["probe"].matching(r"tests/dtr/\S+\.py::\w+", "like tests/dtr/FILE.py::TEST")
-    file, _, test = probe.partition("::")
-    if not (root / file).is_file() or f"def {test}(".encode() not in (root / file).read_bytes():
-        raise fields["probe"].error(f"there is no test {test} in {root / file}")
-    return Absorbed(fields["name"].text(), fields["upstream"].text(), probe)
-
-
-def _parse_patch(entry: yamlfile.Value, folder: Path, is_on_top: bool) -> Patch:
-    fields = entry.record(["file", "why", "drop_when"], ["versions", "build_wiring"])
-    versions = SpecifierSet()
-    if "versions" in fields:
-        versions = fields["versions"].parsed(SpecifierSet, 'a range such as ">=2.11,<2.14"')
-    return Patch(
-        name=fields["file"].text(),
-        path=folder / fields["file"].text(),
-        why=fields["why"].text(),
-        drop_when=fields["drop_when"].text(),
-        versions=versions,
-        build_wiring="build_wiring" in fields and fields["build_wiring"].flag(),
-        is_on_top=is_on_top,
-    )
+    def _check_probes(self) -> None:
+        for position, change in enumerate(self.absorbed):
+            name, _, test = change.probe.partition("::")
+            file = self.path.parent.parent / name
+            if not file.is_file() or f"def {test}(".encode() not in file.read_bytes():
+                raise Invalid(f"there is no test {test} in {file}", "absorbed", position, "probe")

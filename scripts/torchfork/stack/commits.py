@@ -77,7 +77,7 @@ class DoesNotApply(Exception):
         self.paths = frozenset(paths)
 
 
-class Chain:
+class CommitChain:
     """A line of commits that grows from a given one. No branch points to it."""
 
     def __init__(self, index: Repository, start: str) -> None:
@@ -87,7 +87,7 @@ class Chain:
 
     @classmethod
     @contextmanager
-    def starting_at(cls, repo: Repository, start: str) -> Iterator[Chain]:
+    def starting_at(cls, repo: Repository, start: str) -> Iterator[CommitChain]:
         with repo.scratch_index() as index:
             yield cls(index, start)
 

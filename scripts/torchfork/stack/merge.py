@@ -3,9 +3,9 @@
 Note [Where a patch comes from]
 ~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~~
 A merge needs the files as they were before the patch, and a patch holds only three lines around
-each change. So the stack is applied on a pin that takes the patch as it is, its *home*, and the
-files before and after the patch are copied from there. That works across repositories, and for a
-patch whose `index` lines are stale. Those lines serve only when the patch has no home.
+each change. So the stack is applied on a pin that takes the patch as it is, and the files before
+and after the patch are copied from there. That works across repositories, and for a patch whose
+`index` lines are stale. Those lines serve only when no pin takes the patch.
 """
 
 from __future__ import annotations
@@ -22,14 +22,13 @@ from packaging.version import Version
 from torchfork.config.pins import Pin
 from torchfork.config.project import Project
 from torchfork.config.series import Patch
-from torchfork.stack.commits import Chain, Change, DoesNotApply
-from torchfork.stack.tree import tree_folders
+from torchfork.stack.commits import Change, CommitChain, DoesNotApply
 from torchfork.util.errors import CommandError
 from torchfork.util.repository import Repository
 
 
 @dataclass(frozen=True)
-class Home:
+class PinTree:
     """Upstream's files at a pin."""
 
     pin: Pin
@@ -37,12 +36,12 @@ class Home:
     commit: str
 
 
-Homes = Callable[[Patch], Iterable[Home]]
+PinTrees = Callable[[Patch], Iterable[PinTree]]
 
 
-def likely_homes(project: Project, patch: Patch, release: Version) -> list[Pin]:
+def pins_to_merge_from(project: Project, patch: Patch, release: Version) -> list[Pin]:
     """Return the pins that `patch` is for: the default, then from `release` down, then up."""
-    pins = [p for p in project.pins.by_name.values() if patch in project.series.patches_for(p)]
+    pins = project.pins_of(patch)
     older = sorted((p for p in pins if p.release <= release), key=lambda p: p.release, reverse=True)
     newer = sorted((p for p in pins if p.release > release), key=lambda p: p.release)
     return sorted(older + newer, key=lambda pin: pin != project.pins.default)
@@ -55,7 +54,7 @@ class Merge:
     onto: str
     before: str
     after: str
-    home: str | None  # the pin that those two come from, if one did
+    from_pin: str | None  # the pin that those two come from, if one did
 
     @classmethod
     def prepare(
@@ -65,12 +64,12 @@ class Merge:
         onto: str,
         patch: Patch,
         paths: frozenset[str],
-        homes: Homes,
+        pin_trees: PinTrees,
     ) -> Merge | None:
         """Set up the merge of the patch's part for `paths`; None if its old files are nowhere."""
         change = Change.from_patch(repo, patch)
-        for home, other, before in _ancestors(project, repo, patch, change, homes):
-            with Chain.starting_at(other, before) as chain:
+        for pin, other, before in _ancestors(project, repo, patch, change, pin_trees):
+            with CommitChain.starting_at(other, before) as chain:
                 old_files = chain.files()
                 try:
                     if not chain.apply(change, only=paths, may_merge=False):
@@ -79,13 +78,13 @@ class Merge:
                     continue
             with repo.scratch_index() as index:
                 index.run("read-tree", onto)
-                if home:  # git looks among the files that are new for those that upstream moved
+                if pin:  # git looks among the files that are new for those that upstream moved
                     _remove(index, set(index.fields("ls-files", "-z")) - old_files)
                 _copy(other, before, paths, index)
                 before = index.commit_index("Before the patch", parent=None)
                 _copy(other, chain.tip, paths, index)
                 after = index.commit_index(change.message, parent=before, author=change.author)
-            return cls(onto, before, after, home.name if home else None)
+            return cls(onto, before, after, pin.name if pin else None)
         return None
 
     def run(self, repo: Repository, ours: str = "upstream", theirs: str = "patch") -> list[str]:
@@ -113,14 +112,12 @@ class Merge:
 
 
 def in_turn(
-    project: Project, repo: Repository, chain: Chain, patches: Iterable[Patch]
+    project: Project, repo: Repository, chain: CommitChain, patches: Iterable[Patch]
 ) -> Iterator[Patch]:
     """Yield `patches`, and commit our overlay before those of a stack on top, which may edit it."""
     for is_on_top, layer in groupby(patches, key=lambda patch: patch.is_on_top):
         if is_on_top:
-            with repo.scratch_index() as index:
-                index.with_env({"GIT_WORK_TREE": str(project.root / "overlay")}).run("add", "--all")
-                chain.add_tree(index.text("write-tree"), "Add the overlay")
+            chain.add_tree(repo.store_folder(project.root / "overlay"), "Add the overlay")
         yield from layer
 
 
@@ -129,22 +126,24 @@ def unmerged(repo: Repository) -> list[str]:
 
 
 def _ancestors(
-    project: Project, repo: Repository, patch: Patch, change: Change, homes: Homes
+    project: Project, repo: Repository, patch: Patch, change: Change, pin_trees: PinTrees
 ) -> Iterator[tuple[Pin | None, Repository, str]]:
     """Yield commits that the patch may apply on. See Note [Where a patch comes from]."""
-    for home in homes(patch):
-        with Chain.starting_at(home.repo, home.commit) as chain:
-            for earlier in in_turn(project, home.repo, chain, project.series.patches_for(home.pin)):
+    for tree in pin_trees(patch):
+        with CommitChain.starting_at(tree.repo, tree.commit) as chain:
+            for earlier in in_turn(
+                project, tree.repo, chain, project.series.patches_for(tree.pin.release)
+            ):
                 if earlier == patch:
                     break
-                below = Change.from_patch(home.repo, earlier)
+                below = Change.from_patch(tree.repo, earlier)
                 missing = below.needs - chain.files()
                 with suppress(DoesNotApply):
                     only = below.needs - missing if missing else None
                     chain.apply(below, only=only, may_merge=False)
-        yield home.pin, home.repo, chain.tip
+        yield tree.pin, tree.repo, chain.tip
 
-    for other in (repo, *map(Repository, tree_folders(project))):
+    for other in (repo, *map(Repository, project.tree_folders())):
         with other.scratch_index() as index, suppress(CommandError):
             index.run("apply", f"--build-fake-ancestor={index.index_file}", stdin=change.diff)
             yield None, other, index.commit_index("Before the patch", parent=None)

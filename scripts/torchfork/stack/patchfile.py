@@ -46,12 +46,12 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Mail:
+class PatchFile:
     header: bytes
     sections: tuple[Section, ...]
 
     @classmethod
-    def parse(cls, repo: Repository, data: bytes) -> Mail:
+    def parse(cls, repo: Repository, data: bytes) -> PatchFile:
         """Raises `ValueError` if git finds other files in `data` than those with git's headers."""
         header, *texts = _SECTION_START.split(_SIGNATURE.sub(b"", data))
         header = header.partition(b"\n---\n")[0].rstrip(b"\n") + b"\n\n"  # less any diffstat
@@ -83,7 +83,7 @@ class Commit:
     subject: str
     name: str | None  # of the patch that it came from, if it says so
     digest: str | None
-    mail: Mail
+    patch: PatchFile
 
 
 def net_lines(sections: Sequence[Section]) -> dict[bytes, int]:
@@ -96,13 +96,10 @@ def net_lines(sections: Sequence[Section]) -> dict[bytes, int]:
 
 
 @contextmanager
-def neutral(repo: Repository) -> Iterator[Repository]:
+def without_settings(repo: Repository) -> Iterator[Repository]:
     """Yield a repository with the objects of `repo`, but none of its settings or attributes."""
     with tempfile.TemporaryDirectory(prefix="torchfork-") as folder:
-        blank = Repository(Path(folder))
-        blank.run("init", "--template=")
-        (blank.path / ".git/info").mkdir()
-        (blank.path / ".git/info/exclude").write_text("\n".join([*LITTER, *_GIT_FILES]))
+        blank = Repository.create(Path(folder), exclude="\n".join([*LITTER, *_GIT_FILES]))
         yield blank.with_env({"GIT_OBJECT_DIRECTORY": str(repo.path / ".git/objects")})
 
 
@@ -124,4 +121,4 @@ def read_commit(repo: Repository, commit: str, *diff_options: str) -> Commit:
     )
     data = repo.run("format-patch", "--stdout", "--always", "-1", *_FORMAT, *diff_options, plain)
     patch, digest = mark.groups() if mark else (None, None)
-    return Commit(commit, author, subject, patch, digest, Mail.parse(repo, data))
+    return Commit(commit, author, subject, patch, digest, PatchFile.parse(repo, data))

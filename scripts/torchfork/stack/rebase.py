@@ -1,16 +1,13 @@
 """`rebase`: the pin's tree, with the patches as commits and the overlay on top."""
 
-import hashlib
 import logging
 from dataclasses import dataclass
-from enum import Enum
 
 from torchfork.config.project import Layer
-from torchfork.config.series import Patch
-from torchfork.stack.applying import Fate, PatchFate, place
-from torchfork.stack.commits import Chain
-from torchfork.stack.merge import Merge
+from torchfork.stack.applying import place
+from torchfork.stack.commits import CommitChain
 from torchfork.stack.other_pins import OtherPins
+from torchfork.stack.results import PatchResult, PatchStatus, Rebased
 from torchfork.stack.tree import STACK, UPSTREAM, Tree
 from torchfork.target.target import Target
 from torchfork.util.errors import ConfigError, ConflictError
@@ -36,42 +33,15 @@ OVERLAY = "Add the overlay"
 TOP_OVERLAY = "Add the overlay of the stack on top"
 
 
-class Status(Enum):
-    APPLIED = "applied"
-    ABSORBED = "absorbed"  # upstream has the change already
-    UNCHECKED = "unchecked"  # it edits a file that the wheel lacks
-
-
 @dataclass(frozen=True)
-class Outcome:
-    patch: Patch
-    sha256: str
-    status: Status
-    paths: frozenset[str]
-    missing: frozenset[str]  # the files that make it unchecked
-    merge: Merge | None = None  # if it took one
-
-
-@dataclass(frozen=True)
-class Rebased:
-    """A tree as a rebase left it."""
-
-    tree: Tree
-    outcomes: tuple[Outcome, ...]
-    overlay: str  # git's name for the content of overlay/
-    snapshot: str  # and for that of the tree's working files
-    edits: tuple[str, ...]  # the files in which those differ from the stack
-
-
-@dataclass(frozen=True)
-class Committed:
+class CommittedStack:
     tip: str
-    outcomes: tuple[Outcome, ...]
+    patches: tuple[PatchResult, ...]
     overlay: str
 
 
 class PatchConflict(ConflictError):
-    def __init__(self, found: PatchFate, before: str) -> None:
+    def __init__(self, found: PatchResult, before: str) -> None:
         self.patch, self.merge, self.before = found.patch, found.merge, before
         self.paths = ", ".join(sorted(found.trouble))
         super().__init__(f"{self.patch.name} does not apply: conflict in {self.paths}.")
@@ -96,59 +66,58 @@ def move_stack(target: Target, tree: Tree, *, is_onto: bool = False) -> Rebased:
     edits = tuple(tree.repo.changes(STACK, snapshot))
     if edits:
         log.info("  %-9s  %s (in the tree only)", "edited", ", ".join(edits))
-    return Rebased(tree, stack.outcomes, stack.overlay, snapshot, edits)
+    return Rebased(tree.repo, stack.patches, stack.overlay, snapshot, edits)
 
 
-def commit_stack(target: Target, repo: Repository, *, is_onto: bool = False) -> Committed:
+def commit_stack(target: Target, repo: Repository, *, is_onto: bool = False) -> CommittedStack:
     """Commit the stack on `upstream`, moving no branch. `export` checks its result with this.
 
     Every patch is reported before the first conflict is raised.
     """
-    project, homes = target.project.refreshed(), OtherPins(target, is_thorough=is_onto)
-    outcomes, overlays, conflicts = [], [], []
-    with Chain.starting_at(repo, repo.resolve(UPSTREAM)) as chain:
+    project, pin_trees = target.project.refreshed(), OtherPins(target, is_thorough=is_onto)
+    results, overlays, conflicts = [], [], []
+    with CommitChain.starting_at(repo, repo.resolve(UPSTREAM)) as chain:
         for layer in project.layers(target.pin):
             for patch in layer.patches:
-                found = place(project, repo, chain, patch, homes, is_whole=target.has_whole_tree)
+                found = place(
+                    project, repo, chain, patch, pin_trees, is_whole=target.has_whole_tree
+                )
                 _report(found, is_onto=is_onto)
-                if found.fate is Fate.CONFLICTING:
+                if found.status is PatchStatus.CONFLICTING:
                     conflicts.append(PatchConflict(found, chain.tip))
                 else:
-                    outcomes.append(_outcome(found))
+                    results.append(found)
             if layer.overlay.parent == project.root and not layer.overlay.is_dir():
                 raise ConfigError(f"{layer.overlay} is missing. Restore it from git.")
             overlays += _add_overlay(layer, repo, chain)
     if conflicts:
         raise conflicts[0]
     for change in project.series.absorbed:
-        log.info("  %-9s  %s (%s)", Status.ABSORBED.value, change.name, change.upstream)
-    return Committed(chain.tip, tuple(outcomes), "+".join(overlays))
+        log.info("  %-9s  %s (%s)", PatchStatus.ABSORBED.value, change.name, change.upstream)
+    return CommittedStack(chain.tip, tuple(results), "+".join(overlays))
 
 
-def _report(found: PatchFate, *, is_onto: bool) -> None:
+def _report(found: PatchResult, *, is_onto: bool) -> None:
     trouble = ", ".join(sorted(found.trouble))
     notes = {
-        Fate.MERGED: f" (from {found.merge.home})" if found.merge and found.merge.home else "",
-        Fate.CONFLICTING: f" (in {trouble})",
-        Fate.UNCHECKED: f" (the wheel lacks {trouble})",
+        PatchStatus.MERGED: f" (from {found.merge.from_pin})"
+        if found.merge and found.merge.from_pin
+        else "",
+        PatchStatus.CONFLICTING: f" (in {trouble})",
+        PatchStatus.UNCHECKED: f" (the wheel lacks {trouble})",
     }
-    word = Status.APPLIED if found.fate is Fate.CLEAN and not is_onto else found.fate
-    log.info("  %-9s  %s%s", word.value, found.patch.name, notes.get(found.fate, ""))
+    word = (
+        found.status.value
+        if is_onto or found.status is PatchStatus.MERGED
+        else found.status.in_brief
+    )
+    log.info("  %-9s  %s%s", word, found.patch.name, notes.get(found.status, ""))
 
 
-def _outcome(found: PatchFate) -> Outcome:
-    status = Status.APPLIED if found.fate in (Fate.CLEAN, Fate.MERGED) else Status(found.fate.value)
-    sha256 = hashlib.sha256(found.patch.read()).hexdigest()
-    return Outcome(found.patch, sha256, status, found.paths, found.trouble, found.merge)
-
-
-def _add_overlay(layer: Layer, repo: Repository, chain: Chain) -> list[str]:
+def _add_overlay(layer: Layer, repo: Repository, chain: CommitChain) -> list[str]:
     """Close the layer with a commit, even an empty one. Return the overlay's id, if it has one."""
-    with repo.scratch_index() as index:
-        if layer.overlay.is_dir():
-            index.with_env({"GIT_WORK_TREE": str(layer.overlay)}).run("add", "--all")
-        paths = index.fields("ls-files", "-z")
-        overlay = index.text("write-tree")
+    overlay = repo.store_folder(layer.overlay)
+    paths = repo.list_files(overlay)
     if copies := chain.files().intersection(paths):
         owner = "upstream's or of the stack below" if layer.is_on_top else "upstream's"
         raise ConfigError(

@@ -19,11 +19,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchfork.config.project import Project
-from torchfork.stack.commits import Chain, Change, DoesNotApply
+from torchfork.stack.commits import Change, CommitChain, DoesNotApply
 from torchfork.target.target import Target
 from torchfork.util import files, process
-from torchfork.util.errors import BaseError, CommandError, ConflictError
+from torchfork.util.errors import BaseWheelError, CommandError, ConflictError
 from torchfork.util.repository import Repository
 
 UPSTREAM = "refs/tags/upstream"
@@ -66,7 +65,7 @@ class Tree:
         folder = files.ensure_directory(target.tree_folder, lambda new: _import(target, new))
         tree = cls.at(folder)
         if target.provenance not in tree.repo.text("log", "-1", "--format=%B", UPSTREAM):
-            raise BaseError(
+            raise BaseWheelError(
                 f"{folder} was made from another commit or source than "
                 f"{target.pin.name} now pins. Move that folder away, and run this again."
             )
@@ -137,8 +136,9 @@ class Tree:
     def switch(self, commit: str, stack: str) -> None:
         """Put HEAD at `commit` and the tag at `stack`, carrying only uncommitted edits along."""
         contested = self._contested(commit)
-        with files.replacing(self.path / _MOVING) as file:  # see Note [A killed move]
-            file.write(f"{self.repo.resolve('HEAD')} {commit} {stack}".encode())
+        files.write(
+            self.path / _MOVING, f"{self.repo.resolve('HEAD')} {commit} {stack}".encode()
+        )  # see Note [A killed move]
         try:
             # These have the new content already: the edit was copied to overlay/.
             self.repo.run("update-index", "--add", "--remove", "--replace", "--", *contested)
@@ -184,7 +184,7 @@ class Tree:
             )
         if not own:
             return stack
-        with Chain.starting_at(self.repo, stack) as chain:
+        with CommitChain.starting_at(self.repo, stack) as chain:
             for commit in own:
                 change = Change.from_commit(self.repo, commit)
                 try:
@@ -212,18 +212,10 @@ class Tree:
         return sorted(contested)
 
 
-def tree_folders(project: Project) -> list[Path]:
-    """Return every tree in the work folder, whatever it was made from."""
-    return sorted([*project.work.glob("pins/*/tree"), *project.work.glob("pins/*/*/tree")])
-
-
 def _import(target: Target, folder: Path) -> None:
     target.write_upstream(folder)
-    repo = Repository(folder)
-    repo.run("init", "--template=", "--initial-branch=fork")
-    (folder / ".git/info").mkdir()
-    (folder / ".git/info/exclude").write_text("\n".join(LITTER) + "\n")
-    (folder / ".git/info/attributes").write_text("* -text\n")
+    info = {"exclude": "\n".join(LITTER) + "\n", "attributes": "* -text\n"}
+    repo = Repository.create(folder, "--initial-branch=fork", **info)
     repo.run("add", "--all", "--force")
     message = f"PyTorch {target.pin.release}\n\n{target.provenance}"
     commit = repo.commit_index(message, parent=None)

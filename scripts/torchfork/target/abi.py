@@ -7,7 +7,7 @@ import mmap
 import re
 from pathlib import Path
 
-from torchfork.util.errors import BaseError
+from torchfork.util.errors import BaseWheelError
 
 # Up to pybind11 2.13, modules share types only if they agree on the compiler, down to its release.
 _PYBIND11_ID = rb"__pybind11_internals_v\d+(_[a-z]+)(_[a-z]+)(_cxxabi\d+)__"
@@ -18,7 +18,7 @@ def abi_flags(torch: Path) -> list[str]:
     """Return the flags for the torch package in the folder `torch`."""
     standard = _search(torch / "utils/cpp_extension.py", rb"-std=c\+\+(\d+)")
     if standard is None:
-        raise BaseError(f"{torch}: cpp_extension.py does not say which C++ standard it needs")
+        raise BaseWheelError(f"{torch}: cpp_extension.py does not say which C++ standard it needs")
     has_new_strings = _search(torch / "lib/libc10.so", rb"_ZN3c10\w*__cxx11") is not None
     flags = [f"-std=c++{standard[0]}", f"-D_GLIBCXX_USE_CXX11_ABI={has_new_strings:d}"]
     if identity := _search(torch / "lib/libtorch_python.so", _PYBIND11_ID):

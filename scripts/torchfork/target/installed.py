@@ -5,9 +5,10 @@ import logging
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile
 
-from torchfork.upstream.base import Base
+from torchfork.upstream.base import BaseWheel
 from torchfork.util import files, wheel
-from torchfork.util.errors import BaseError
+from torchfork.util.errors import BaseWheelError
+from torchfork.util.interpreter import Interpreter
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 INSTALLER_FILES = ("INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")
 
 
-def installed_base(folder: Path, cache: Path) -> Base:
+def installed_base(folder: Path, cache: Path) -> BaseWheel:
     """Return the torch in `folder`: an environment, its site-packages, or the package itself."""
     record_file = _find_record(folder)
     site_packages = record_file.parents[1]
@@ -28,7 +29,7 @@ def installed_base(folder: Path, cache: Path) -> Base:
     packed = files.ensure_directory(
         cache / "installed" / key, lambda out: _pack(site_packages, record, out / "torch.whl")
     )
-    return Base.read(packed / "torch.whl", site_packages)
+    return BaseWheel.read(packed / "torch.whl", site_packages)
 
 
 def _find_record(folder: Path) -> Path:
@@ -38,7 +39,7 @@ def _find_record(folder: Path) -> Path:
     for candidate in candidates:
         for record in candidate.glob("torch-*.dist-info/RECORD"):
             return record
-    raise BaseError(f"{folder} holds no torch that was installed from a wheel.")
+    raise BaseWheelError(f"{folder} holds no torch that was installed from a wheel.")
 
 
 def _came_from_wheel(path: PurePosixPath, digest: wheel.Digest) -> bool:
@@ -53,7 +54,7 @@ def _pack(site_packages: Path, record: wheel.Record, path: Path) -> None:
     infos = []
     for name in sorted(record):
         if not (site_packages / name).is_file():
-            raise BaseError(f"{site_packages / name} is missing. {remedy}")
+            raise BaseWheelError(f"{site_packages / name} is missing. {remedy}")
         status = (site_packages / name).stat()
         infos.append(wheel.new_member(name, executable=bool(status.st_mode & 0o100)))
         infos[-1].file_size = status.st_size
@@ -63,4 +64,16 @@ def _pack(site_packages: Path, record: wheel.Record, path: Path) -> None:
             file = site_packages / info.filename
             with file.open("rb") as source, archive.open(info, "w") as destination:
                 if wheel.copy_and_digest(source, destination) != record[info.filename]:
-                    raise BaseError(f"{file} was changed after it was installed. {remedy}")
+                    raise BaseWheelError(f"{file} was changed after it was installed. {remedy}")
+
+
+def named_base(option: str, python: Interpreter, cache: Path) -> BaseWheel:
+    """Return what `--base` names: a wheel, a folder with torch installed, or `installed`."""
+    if option == "installed":
+        if python.torch is None:
+            raise BaseWheelError(
+                f"{python.executable} has no torch. Name one that has with --python."
+            )
+        return installed_base(python.torch, cache)
+    path = Path(option).expanduser().resolve()
+    return installed_base(path, cache) if path.is_dir() else BaseWheel.read(path)

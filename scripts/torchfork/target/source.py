@@ -1,4 +1,4 @@
-"""A pin of the project that is built from source, with one profile, for one interpreter."""
+"""Targets whose tree is upstream's whole source, and not just what a wheel holds."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import logging
 import os
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from torchfork.config.pins import Pin
 from torchfork.config.profiles import Profile
 from torchfork.target.target import Target
 from torchfork.upstream import debian
+from torchfork.upstream.history.model import History
 from torchfork.upstream.origin import Origin
 
 log = logging.getLogger(__name__)
@@ -28,16 +30,20 @@ _READ_BY_UPSTREAM = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class SourceTarget(Target):
+    """A pin that is built from source, with one profile."""
+
     origin: Origin
     profile: Profile
+    has_whole_tree = True
+
+    def at(self, pin: Pin) -> Target:
+        # Only a git mirror serves more than one pin.
+        place = ("git", self.origin.mirror) if self.origin.kind == "git" else (None, None)
+        return replace(self, pin=pin, origin=Origin.select(self.project, pin, *place))
 
     @property
     def options(self) -> list[str]:
         return [*super().options, "--route", "source", "--source", self.origin.kind]
-
-    @property
-    def has_whole_tree(self) -> bool:
-        return True
 
     @property
     def provenance(self) -> str:
@@ -82,6 +88,25 @@ class SourceTarget(Target):
     def uses(self, feature: str) -> bool:
         """Whether the configuration asks for `feature`, such as CUDA."""
         return _is_on(self.configuration.get(f"USE_{feature}", "0"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GitTarget(Target):
+    """A commit of upstream without its submodules: enough to rebase on, but not to build."""
+
+    history: History
+    has_whole_tree = True
+
+    def write_upstream(self, folder: Path) -> None:
+        log.info("Importing the source of %s", self.pin.name)
+        commit = self.pin.commit
+        if self.project.pins.find(self.pin.name):
+            commit = self.history.resolve(self.pin.name).commit  # which fetches it
+        self.history.repo.write_folder(commit, folder)
+
+    @property
+    def folder(self) -> Path:
+        return super().folder / "git"
 
 
 def _is_on(value: str) -> bool:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from torchfork.config.pins import Pin
 from torchfork.config.project import Project
-from torchfork.target.installed import installed_base
-from torchfork.upstream.base import Base, download_base
-from torchfork.util.errors import BaseError
+from torchfork.upstream.base import BaseWheel, download_base
 from torchfork.util.interpreter import Interpreter
 
 
@@ -20,35 +18,15 @@ class Target:
     project: Project
     pin: Pin
     python: Interpreter
-    local_base: Base | None = None
+    local_base: BaseWheel | None = None
+    has_whole_tree: ClassVar[bool] = False  # or else only the files that a wheel holds
 
-    @classmethod
-    def select(
-        cls,
-        project: Project,
-        *,
-        pin: str | None = None,
-        base: str | None = None,
-        python: str | None = None,
-    ) -> Target:
-        """Resolve the options of the same names. Downloads nothing."""
-        interpreter = Interpreter.probe(python or sys.executable)
-        chosen = project.pins.named(pin) if pin else project.pins.default
-        if base is None:
-            return cls(project, chosen, interpreter)
-        local = _local_base(base, interpreter, project.cache)
-        if not pin:
-            chosen = project.pins.matching(local.commit, local.version) or chosen
-        local.check(chosen, interpreter)
-        return cls(project, chosen, interpreter, local)
-
-    def with_base(self, base: str | None) -> Target:
-        """Resolve `--base` for a pin that is still to be chosen, and checked against it."""
-        local = _local_base(base, self.python, self.project.cache) if base else None
-        return replace(self, local_base=local)
+    def at(self, pin: Pin) -> Target:
+        """Return the same kind of target for another pin."""
+        return replace(self, pin=pin, local_base=None)
 
     @cached_property
-    def base(self) -> Base:
+    def base(self) -> BaseWheel:
         """The stock torch, downloaded on first use."""
         return self.local_base or download_base(self.pin, self.python, self.project.cache)
 
@@ -75,10 +53,6 @@ class Target:
         return self.project.command("rebase", "build", options=options)
 
     @property
-    def has_whole_tree(self) -> bool:
-        return False
-
-    @property
     def provenance(self) -> str:
         """The trailers of the tree's first commit, which say what it was made from."""
         return f"Upstream-commit: {self.pin.commit}"
@@ -103,12 +77,3 @@ class Target:
     @property
     def environment_folder(self) -> Path:
         return self.folder / f"env-{self.python.abi}"
-
-
-def _local_base(option: str, python: Interpreter, cache: Path) -> Base:
-    if option == "installed":
-        if python.torch is None:
-            raise BaseError(f"{python.executable} has no torch. Name one that has with --python.")
-        return installed_base(python.torch, cache)
-    path = Path(option).expanduser().resolve()
-    return installed_base(path, cache) if path.is_dir() else Base.read(path)

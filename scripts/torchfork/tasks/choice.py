@@ -1,97 +1,90 @@
-"""What `--onto` selects: a pin, or a tag or commit of upstream's history."""
+"""From what the user has named to the target and the route that it means."""
 
-from __future__ import annotations
-
-import argparse
-import logging
 from dataclasses import dataclass, replace
-from pathlib import Path
 
-from torchfork.cli import options as arguments
-from torchfork.target.source import SourceTarget
+from typing_extensions import Self
+
+from torchfork.build.graft.route import Graft
+from torchfork.build.route import Route
+from torchfork.build.source.route import SourceBuild
+from torchfork.config.pins import Pin
+from torchfork.config.project import Project
+from torchfork.target.installed import named_base
+from torchfork.target.source import GitTarget
 from torchfork.target.target import Target
-from torchfork.upstream.history import History
-from torchfork.upstream.history.model import find_pin, is_local
+from torchfork.upstream.base import BaseWheel
+from torchfork.upstream.history.model import History
+from torchfork.upstream.history.opening import open_history
 from torchfork.upstream.origin import Origin
+from torchfork.util import files
 from torchfork.util.errors import ConfigError
+from torchfork.util.interpreter import Interpreter
 
-log = logging.getLogger(__name__)
+ROUTES = ("graft", "source")
+NOT_FOR_A_GRAFT = "--profile and --dry-run are for a source build. Add --route source."
 
 
 @dataclass(frozen=True, kw_only=True)
-class GitTarget(Target):
-    """A commit of upstream without its submodules: enough to rebase on, but not to build."""
+class Choice:
+    """The options of the same names. Only an `onto` that is no pin may take a download."""
 
-    history: History
+    pin: str | None = None
+    onto: str | None = None
+    base: str | None = None
+    python: str | None = None
+    route: str = "graft"
+    profile: str | None = None
+    source: str | None = None
+    mirror: str | None = None
 
-    @property
-    def has_whole_tree(self) -> bool:
-        return True
+    def select(self, project: Project, *, is_for_build: bool = True) -> Route:
+        if self.route == "source":
+            return self.source_build(project)
+        if self.profile:
+            raise ConfigError(NOT_FOR_A_GRAFT)
+        python = Interpreter.probe(self.python)
+        local = named_base(self.base, python, project.cache) if self.base else None
+        pin, history = self._locate(project, python, local)
+        if local:
+            local.check(pin, python)
+        elif history and history.is_whole and not is_for_build and (self.mirror or not pin.wheel):
+            return Graft(GitTarget(project, pin, python, history=history))
+        return Graft(Target(project, pin, python, local))
 
-    def write_upstream(self, folder: Path) -> None:
-        log.info("Importing the source of %s", self.pin.name)
-        commit = self.pin.commit
-        if find_pin(self.project, self.pin.name):
-            commit = self.history.resolve(self.pin.name).commit  # which fetches it
-        with self.history.repo.scratch_index() as index:
-            index.with_env({"GIT_WORK_TREE": str(folder)}).run("read-tree", "--reset", "-u", commit)
+    def source_build(self, project: Project) -> SourceBuild:
+        if self.route != "source":
+            raise ConfigError(NOT_FOR_A_GRAFT)
+        if self.base:
+            raise ConfigError("--base is for a graft. A source build takes --source and --mirror.")
+        python, profile = Interpreter.probe(self.python), project.profile(self.profile)
+        pin, _ = self._locate(project, python, None)
+        return SourceBuild.of(
+            Origin.select(project, pin, self.source, self.mirror), python, profile
+        )
 
-    @property
-    def folder(self) -> Path:
-        return super().folder / "git"
+    def lasting(self, target: Target) -> Self:
+        """Return what selects `target` again: from any folder, and if a branch has moved."""
+        return replace(
+            self,
+            pin=None,
+            onto=target.lasting_name,
+            base=files.local(self.base) or self.base,
+            python=self.python and str(target.python.executable),
+            mirror=files.local(self.mirror) or self.mirror,
+        )
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_target_arguments(parser)
-    parser.add_argument(
-        "--onto", metavar="PIN|TAG|COMMIT", help="like --pin, for any state of upstream"
-    )
-
-
-def select(options: argparse.Namespace, *, is_for_build: bool) -> Target:
-    """Resolve the options of `add_arguments`. Only what is no pin may take a download."""
-    if options.onto is None:
-        return arguments.select_target(options)
-    project = arguments.select_project(options)
-    pin = find_pin(project, options.onto)
-    if options.pin and project.pins.named(options.pin) != pin:
-        raise ConfigError("--pin and --onto both say where the stack goes. Give one of them.")
-    if pin:
-        return arguments.select_target(_changed(options, pin=pin.name))
-
-    # With --route source, a --base stays in, to be refused.
-    base = options.base if options.route == "source" else None
-    target = arguments.select_target(_changed(options, source=None, base=base)).with_base(
-        options.base
-    )
-    history = History.open(project, target.python, options.mirror, keep_wheels=True)
-    pin = history.resolve(options.onto).pin
-    if isinstance(target, SourceTarget):
-        origin = Origin.select(project, pin, options.source, options.mirror)
-        return replace(target, pin=pin, origin=origin)
-    if target.local_base:
-        target.local_base.check(pin, target.python)
-    elif history.is_whole and not is_for_build and (options.mirror or not pin.wheel):
-        return GitTarget(project, pin, target.python, history=history)
-    return replace(target, pin=pin)
-
-
-def remember(options: argparse.Namespace, target: Target) -> dict[str, str | None]:
-    """Return the options that select `target` again: in any folder, and if a branch has moved."""
-    python = options.python and str(target.python.executable)
-    kept = {key: getattr(options, key) for key in ("route", "profile", "source")}
-    places = {key: absolute(getattr(options, key)) for key in ("base", "mirror")}
-    return {"onto": target.lasting_name, "python": python} | kept | places
-
-
-def recall(options: argparse.Namespace, kept: dict[str, str | None]) -> argparse.Namespace:
-    plain = {"pin": None, "route": "graft", "profile": None, "source": None, "mirror": None}
-    return _changed(options, **plain | kept)
-
-
-def absolute(place: str | None) -> str | None:
-    return str(Path(place).expanduser().resolve()) if place and is_local(place) else place
-
-
-def _changed(options: argparse.Namespace, **changes: str | None) -> argparse.Namespace:
-    return argparse.Namespace(**vars(options) | changes)
+    def _locate(
+        self, project: Project, python: Interpreter, local: BaseWheel | None
+    ) -> tuple[Pin, History | None]:
+        """Return the pin, and the history that it was made up from if it is not listed."""
+        pins = project.pins
+        if self.onto is None:
+            implied = local and not self.pin and pins.matching(local.commit, local.version)
+            return implied or pins.named(self.pin), None
+        listed = pins.find(self.onto)
+        if self.pin and pins.named(self.pin) != listed:
+            raise ConfigError("--pin and --onto both say where the stack goes. Give one of them.")
+        if listed:
+            return listed, None
+        history = open_history(project, python, self.mirror, keep_wheels=True)
+        return history.resolve(self.onto).pin, history

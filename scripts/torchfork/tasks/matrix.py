@@ -16,7 +16,7 @@ from pathlib import Path
 from torchfork.target.target import Target
 from torchfork.testing import junit
 from torchfork.upstream import base
-from torchfork.util import files, process, tables
+from torchfork.util import files, markdown, process, tables
 
 log = logging.getLogger(__name__)
 
@@ -86,13 +86,17 @@ def table(rows: Sequence[Row]) -> tables.Rows:
     return [["pin", *rows[0].steps], *cells]
 
 
-def as_json(rows: Sequence[Row]) -> str:
-    pins = [asdict(row) | {"passed": row.passed} for row in rows]
-    return json.dumps({"format": 1, "pins": pins}, indent=2) + "\n"
+def write_reports(rows: Sequence[Row], as_markdown: Path | None, as_json: Path | None) -> None:
+    if as_markdown:
+        heading, *cells = table(rows)
+        files.write(as_markdown, f"{markdown.table(heading, cells, is_padded=True)}\n".encode())
+    if as_json:
+        report = {"format": 1, "pins": [asdict(row) | {"passed": row.passed} for row in rows]}
+        files.write(as_json, f"{json.dumps(report, indent=2)}\n".encode())
 
 
 def _run(arguments: Sequence[str], log_file: Path) -> bool:
-    env = {"PYTHONPATH": str(Path(__file__).parents[2]), "PYTHONUNBUFFERED": "1"}
+    env = process.OWN_MODULES | {"PYTHONUNBUFFERED": "1"}
     command = [sys.executable, "-m", "torchfork", *arguments]
     with log_file.open("ab", buffering=0) as output:
         output.write(f"+ {process.quote('torchfork', *arguments)}\n".encode(errors="replace"))

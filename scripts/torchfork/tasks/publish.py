@@ -14,20 +14,19 @@ import hashlib
 import html
 import json
 import logging
-import os
-import shutil
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from email.message import Message
 from email.parser import BytesHeaderParser
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 from zipfile import BadZipFile, ZipFile
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
+from torchfork.config.project import Project
 from torchfork.upstream import layout
 from torchfork.util import files, wheel
 from torchfork.util.errors import ForkError
@@ -55,7 +54,7 @@ class Wheel:
         try:
             project, version, _, _ = parse_wheel_filename(path.name)
             with ZipFile(path) as archive:
-                metadata = archive.read(f"{wheel.dist_info(archive)}/METADATA")
+                metadata = wheel.read_info(archive, "METADATA")
                 is_fork = layout.MANIFEST in archive.namelist()
                 manifest = json.loads(archive.read(layout.MANIFEST)) if is_fork else {}
             headers = _headers(metadata)
@@ -78,7 +77,33 @@ class Wheel:
         return cls(path, project, version, metadata, pin)
 
 
-def publish(wheels: Sequence[Wheel], folder: Path) -> None:
+def publish(project: Project, paths: Sequence[Path], folder: Path) -> list[Wheel]:
+    """Publish `paths`, or else the wheels in `dist/`. Return one for each version of torch."""
+    with files.locked(project.work / "dist"):  # or a build could replace a wheel meanwhile
+        paths = paths or sorted(project.dist.glob("*.whl"))
+        if not paths:
+            build = project.command("build", options=project.options)
+            raise PublishError(f"{project.dist} holds no wheel. Run `{build}` first.")
+        wheels = [Wheel.read(path.expanduser()) for path in paths]
+        _add(wheels, folder)
+    return list({new.version: new for new in wheels if new.project == "torch"}.values())
+
+
+def requirements(project: Project, built: Wheel, url: str) -> str:
+    """The version is given whole, since pip takes the highest that any index has."""
+    # pip warns of each package that an index on a disk lacks.
+    source = f"--find-links {url}torch/" if url.startswith("file:") else f"--extra-index-url {url}"
+    lines = ["# requirements.txt", source]
+    if url.startswith("http:"):
+        lines.append(f"--trusted-host {urlsplit(url).netloc.rpartition('@')[2]}")
+    lines.append(f"torch=={built.version}")
+    pin = project.pins.by_name.get(built.graft_pin or "")
+    if pin and pin.torchvision:
+        lines.append(f"torchvision=={pin.torchvision}")
+    return "\n".join([*lines, ""])
+
+
+def _add(wheels: Sequence[Wheel], folder: Path) -> None:
     """Add `wheels` to the index in `folder`. If one of them cannot be added, none is."""
     with files.locked(folder / "index"):
         for page in (folder / _PAGE, *(folder / new.project / _PAGE for new in wheels)):
@@ -97,10 +122,7 @@ def publish(wheels: Sequence[Wheel], folder: Path) -> None:
                 log.info("Already published: %s", place.name)
                 continue
             _warn_unless_upgrade(new, place.parent)
-            with new.path.open("rb") as source, files.replacing(place) as file:
-                shutil.copyfileobj(source, file)
-                file.flush()
-                os.fsync(file.fileno())
+            files.copy(new.path, place)
             log.info("Published %s", place)
         _write_pages(folder, {new.project for new in wheels})
 
@@ -109,7 +131,7 @@ def _refuse_other_bytes(new: Path, place: Path) -> None:
     checksum = _beside(place, "sha256")
     if not place.exists() and not checksum.exists():
         return
-    if _sha256(new) != (_sha256(place) if place.exists() else _read_checksum(checksum)):
+    if files.sha256(new) != (files.sha256(place) if place.exists() else _read_checksum(checksum)):
         raise PublishError(
             f"{new} differs from {place}, which has the same name, and a published file never "
             "changes. Another compiler, Python or torchfork gives other bytes: raise `revision` in "
@@ -150,7 +172,7 @@ def _wheel_link(path: Path) -> str:
     metadata, checksum = Wheel.read(path).metadata, _beside(path, "sha256")
     _write(_beside(path, "metadata"), metadata)
     if not checksum.exists():
-        _write(checksum, f"{_sha256(path)}  {path.name}\n".encode())
+        _write(checksum, f"{files.sha256(path)}  {path.name}\n".encode())
     metadata_hash = f"sha256={hashlib.sha256(metadata).hexdigest()}"
     attributes = {
         "href": f"{quote(path.name)}#sha256={_read_checksum(checksum)}",
@@ -183,8 +205,7 @@ def _page(title: str, links: Sequence[str]) -> bytes:
 def _write(path: Path, data: bytes) -> None:
     """Leave an unchanged file alone, so that caches and mirrors of the index stay valid."""
     if not path.exists() or path.read_bytes() != data:
-        with files.replacing(path) as file:
-            file.write(data)
+        files.write(path, data)
 
 
 def _beside(path: Path, suffix: str) -> Path:
@@ -197,11 +218,3 @@ def _headers(metadata: bytes) -> Message:
 
 def _read_checksum(path: Path) -> str:
     return path.read_text(encoding="utf-8").partition(" ")[0]
-
-
-def _sha256(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -1,7 +1,7 @@
 """`status`: what the stack is, and how far upstream has moved on. It changes nothing."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +14,12 @@ from torchfork.stack.commits import Change
 from torchfork.stack.tree import Tree
 from torchfork.target.target import Target
 from torchfork.upstream import gitsource, layout
-from torchfork.upstream.history import History
+from torchfork.upstream.history.model import History
 from torchfork.upstream.history.releases import offered_releases
 from torchfork.util import tables
 from torchfork.util.errors import SourceError
 from torchfork.util.interpreter import Interpreter
+from torchfork.util.markdown import count
 from torchfork.util.repository import Repository
 
 
@@ -33,8 +34,10 @@ def describe_pins(project: Project, python: Interpreter) -> str:
     rows = [["Pin", "Commit", "Patches", "Tree"]]
     for pin in project.pins.by_name.values():
         name = f"{pin.name} (default)" if pin == project.pins.default else pin.name
-        count = len(project.series.patches_for(pin))
-        rows.append([name, pin.commit[:10], str(count), _tree_state(Target(project, pin, python))])
+        patches = len(project.series.patches_for(pin.release))
+        rows.append(
+            [name, pin.commit[:10], str(patches), _tree_state(Target(project, pin, python))]
+        )
     return tables.plain(rows)
 
 
@@ -47,14 +50,15 @@ def describe_stack(project: Project, pin: Pin) -> str:
         [patch.name, str(patch.versions) or "all", str(len(size.paths)), _lines([size])]
         for patch, size in sizes.items()
     ]
-    used = [sizes[patch] for patch in project.series.patches_for(pin)]
+    used = [sizes[patch] for patch in project.series.patches_for(pin.release)]
     paths = {path for size in used for path in size.paths}
-    overlay = list(_overlay_sources(project, pin))
+    added = project.overlay_files().values()
+    overlay = [p for p in added if p.suffix in (".py", ".pyi") or layout.is_native(p.name)]
     summary = [
-        f"On {pin.name}, {_count(len(used), 'patch', 'patches')}: "
+        f"On {pin.name}, {count(len(used), 'patch', 'patches')}: "
         f"{_lines(used)} lines in {len(paths)} of upstream's files.",
         f"The overlay adds {sum(len(path.read_bytes().splitlines()) for path in overlay):,} lines "
-        f"of C++ and Python in {_count(len(overlay), 'file', 'files')}.",
+        f"of C++ and Python in {count(len(overlay), 'file')}.",
     ]
     if absorbed := ", ".join(change.name for change in project.series.absorbed):
         summary.append(f"Absorbed by upstream: {absorbed}.")
@@ -75,12 +79,12 @@ def describe_releases_behind(pin: Pin, python: Interpreter) -> str:
     later = [f"v{release}" for release in offered if release > pin.release]
     if not later:
         return f"{pin.name} is the newest release that pip sees."
-    return f"{pin.name} is {_count(len(later), 'release', 'releases')} behind: {', '.join(later)}."
+    return f"{pin.name} is {count(len(later), 'release')} behind: {', '.join(later)}."
 
 
 def describe_commits_behind(pin: Pin, history: History) -> str:
     newest = history.newest()
-    commits = _count(len(history.between(history.resolve(pin.name), newest)), "commit", "commits")
+    commits = count(len(history.between(history.resolve(pin.name), newest)), "commit")
     return f"{pin.name} is {commits} behind {newest.label}."
 
 
@@ -99,16 +103,5 @@ def _measure(repo: Repository, patch: Patch) -> _Size:
     return _Size(change.paths, added, removed)
 
 
-def _overlay_sources(project: Project, pin: Pin) -> Iterator[Path]:
-    for layer in project.layers(pin):
-        for path in layer.overlay.rglob("*"):
-            if path.is_file() and (path.suffix in (".py", ".pyi") or layout.is_native(path.name)):
-                yield path
-
-
 def _lines(sizes: Sequence[_Size]) -> str:
     return f"+{sum(size.added for size in sizes)} -{sum(size.removed for size in sizes)}"
-
-
-def _count(number: int, one: str, many: str) -> str:
-    return f"{number:,} {one if number == 1 else many}"

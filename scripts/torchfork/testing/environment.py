@@ -10,11 +10,11 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from email.parser import BytesHeaderParser
+from contextlib import contextmanager
 from pathlib import Path
 from zipfile import ZipFile
 
+from torchfork.build.route import Route
 from torchfork.target.target import Target
 from torchfork.util import files, process, wheel
 from torchfork.util.interpreter import Interpreter
@@ -22,14 +22,14 @@ from torchfork.util.interpreter import Interpreter
 log = logging.getLogger(__name__)
 
 
-def install(target: Target, built: Path) -> Interpreter:
+def install(route: Route, built: Path) -> Interpreter:
     """Return a Python that has the wheel `built` and what the DTR suite needs."""
-    folder = target.environment_folder
+    target, folder = route.target, route.target.environment_folder
     executable = folder / "bin/python"
-    requirements = _requirements(target)
+    requirements = _requirements(route)
     foundation = {
         "format": 1,
-        "base": _base(target, built),
+        "base": route.foundation(built),
         "python": [target.python.version, str(target.python.include)],
     }
     # Written last, and removed before any change: without it the environment is not trusted.
@@ -51,40 +51,23 @@ def install(target: Target, built: Path) -> Interpreter:
     if not is_complete:
         remedy = "pip could not install the wheel beside what the DTR suite needs."
         python.pip("install", "--no-compile", built, *requirements, remedy=remedy)
-    with files.replacing(stamp) as file:
-        file.write(json.dumps(foundation | {"requirements": requirements}).encode())
+    files.write(stamp, json.dumps(foundation | {"requirements": requirements}).encode())
     return python
 
 
 @contextmanager
-def with_other_torch(
-    target: Target, python: Interpreter, other: Path, record: wheel.Record
-) -> Iterator[Interpreter]:
-    """Yield a copy of the environment of `python`, in which the wheel `other` is the torch.
+def with_baseline(route: Route, python: Interpreter) -> Iterator[Interpreter]:
+    """Yield a copy of the environment of `python`, whose torch is the one without the stack.
 
     The copy is made of hard links, so it costs only the files in which the two wheels differ.
     """
+    target, (other, record) = route.target, route.baseline()
     with tempfile.TemporaryDirectory(prefix="baseline-", dir=target.folder) as folder:
         copy = target.python.new_environment(Path(folder))
         with files.locked(target.folder):
             process.run(["cp", "-alT", python.site_packages, copy.site_packages])
         _replace_files(copy.site_packages, other, record, installed_at=time.time_ns())
         yield copy
-
-
-def with_stock_torch(target: Target, python: Interpreter) -> AbstractContextManager[Interpreter]:
-    """As `with_other_torch`, for the wheel that the target's graft starts from."""
-    record = target.base.unpack(target.project.cache).record
-    return with_other_torch(target, python, target.base.wheel, record)
-
-
-def _base(target: Target, built: Path) -> list[str]:
-    """Name what cannot be changed by replacing files, because it decides what else pip installs."""
-    if not target.has_whole_tree:
-        return [target.base.key, str(target.base.site_packages or "")]
-    with ZipFile(built) as archive:
-        metadata = archive.read(f"{wheel.dist_info(archive)}/METADATA")
-    return BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
 
 
 def _create(target: Target) -> Interpreter:
@@ -97,12 +80,10 @@ def _create(target: Target) -> Interpreter:
     return python
 
 
-def _requirements(target: Target) -> list[str]:
-    text = (target.project.root / "ci/test-requirements.txt").read_text(encoding="utf-8-sig")
+def _requirements(route: Route) -> list[str]:
+    text = (route.target.project.root / "ci/test-requirements.txt").read_text(encoding="utf-8-sig")
     lines = [line.partition("#")[0].strip() for line in text.splitlines()]
-    if target.pin.torchvision and not target.has_whole_tree:  # it is linked to upstream's wheel
-        lines.append(f"torchvision=={target.pin.torchvision}")
-    return sorted(filter(None, lines))
+    return sorted(filter(None, lines + route.companions()))
 
 
 def _replace_files(site_packages: Path, built: Path, new: wheel.Record, installed_at: int) -> None:
@@ -129,8 +110,7 @@ def _replace_files(site_packages: Path, built: Path, new: wheel.Record, installe
                     shutil.copyfileobj(source, file)
                 if wheel.is_executable(archive.getinfo(name)):
                     path.chmod(0o755)
-    with files.replacing(site_packages / info / "RECORD") as file:
-        file.write(wheel.format_record(record))
+    files.write(site_packages / info / "RECORD", wheel.format_record(record))
 
 
 def _remove(path: Path) -> None:

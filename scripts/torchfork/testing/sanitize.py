@@ -1,12 +1,14 @@
 """A build of the overlay with AddressSanitizer and UndefinedBehaviorSanitizer."""
 
-import dataclasses
+from dataclasses import replace
 from pathlib import Path
 
+from torchfork.build.graft.route import Graft
 from torchfork.target.target import Target
-from torchfork.target.toolchain import Toolchain, install_hint
+from torchfork.target.toolchain import Toolchain
 from torchfork.util import process
 from torchfork.util.errors import MachineError
+from torchfork.util.machine import install_hint
 
 # The long form of the random programs, and the tests that are hardest on lifetimes.
 TESTS = (
@@ -25,14 +27,10 @@ _SANITIZERS = "-fsanitize=address,undefined"
 _COMPILE_FLAGS = (_SANITIZERS, "-fno-sanitize=vptr", "-fno-sanitize-recover=all", "-O1", "-g1")
 
 
-def instrument(target: Target, toolchain: Toolchain) -> tuple[Target, Toolchain]:
+def instrument(target: Target) -> Graft:
     """Return what builds the instrumented wheel, which stays out of `dist/`."""
-    project = dataclasses.replace(target.project, dist=target.folder / "sanitized")
-    return dataclasses.replace(target, project=project), dataclasses.replace(
-        toolchain,
-        extra_compile_flags=(*toolchain.extra_compile_flags, *_COMPILE_FLAGS),
-        extra_link_flags=(*toolchain.extra_link_flags, _SANITIZERS),
-    )
+    project = replace(target.project, dist=target.folder / "sanitized")
+    return Graft(replace(target, project=project), _COMPILE_FLAGS, (_SANITIZERS,))
 
 
 def variables(toolchain: Toolchain) -> dict[str, str]:

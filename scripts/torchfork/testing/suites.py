@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def lint(project: Project) -> None:
-    """Check style and types. Needs no torch, and gives the same verdict on every pin."""
+    """Check style, types and layers. Needs no torch, and gives the same verdict on every pin."""
     tools = Path(sysconfig.get_path("scripts"))
     native = sorted(
         path.relative_to(project.root)
@@ -29,12 +29,14 @@ def lint(project: Project) -> None:
         ([tools / "ruff", "check"], "`ruff check --fix` mends some of these."),
         ([tools / "ruff", "format", "--check"], "`ruff format` mends these."),
         ([tools / "mypy"], ""),
+        ([tools / "lint-imports", "--no-cache"], "The layers are in docs/architecture.md."),
     ]
     if native:
         remedy = "`clang-format -i FILE` mends these."
         checks.append(([tools / "clang-format", "--dry-run", "--Werror", *native], remedy))
+    env = _environment(project) | {"PYTHONPATH": str(project.root / "scripts")}
     for check, remedy in checks:
-        process.run(check, cwd=project.root, env=_environment(project), remedy=remedy)
+        process.run(check, cwd=project.root, env=env, remedy=remedy)
 
 
 def test_tool(project: Project, arguments: Sequence[str]) -> None:

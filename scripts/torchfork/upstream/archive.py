@@ -1,6 +1,5 @@
 """A release archive of upstream's, which unlike GitHub's automatic ones holds the submodules."""
 
-import hashlib
 import logging
 import re
 import shutil
@@ -9,7 +8,7 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
-from torchfork.config.pins import Archive
+from torchfork.config.pins import Archive, check_sha256
 from torchfork.util import process
 from torchfork.util.errors import SourceError
 
@@ -32,18 +31,6 @@ def fetch(archive: Archive, mirror: str | None, folder: Path) -> None:
         raise SourceError(
             f"{file.name} lacks the submodules, such as {paths[0]}. Pin the archive that upstream "
             "attaches to the release, not the one that GitHub makes, or use --source git."
-        )
-
-
-def check_sha256(file: Path, expected: str) -> None:
-    sha256 = hashlib.sha256()
-    with file.open("rb") as stream:
-        while chunk := stream.read(2**20):
-            sha256.update(chunk)
-    if sha256.hexdigest() != expected:
-        raise SourceError(
-            f"{file.name} has the SHA-256 {sha256.hexdigest()}, but patches/pins.yaml says "
-            f"{expected}. Get another copy with --mirror, or correct the pin."
         )
 
 

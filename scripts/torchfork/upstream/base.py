@@ -20,14 +20,14 @@ from packaging.version import Version
 from torchfork.config.pins import Pin
 from torchfork.upstream import layout
 from torchfork.util import files, wheel
-from torchfork.util.errors import BaseError
+from torchfork.util.errors import BaseWheelError
 from torchfork.util.interpreter import Interpreter
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Base:
+class BaseWheel:
     wheel: Path
     key: str  # names the wheel's content, wherever the file lies
     version: Version  # torch.__version__, which unlike the wheel's name always has the variant
@@ -37,19 +37,19 @@ class Base:
     site_packages: Path | None  # where it is installed, if it came from an installation
 
     @classmethod
-    def read(cls, path: Path, site_packages: Path | None = None) -> Base:
+    def read(cls, path: Path, site_packages: Path | None = None) -> BaseWheel:
         origin = site_packages or path
         try:
             with ZipFile(path) as archive:
                 listing = [(i.filename, i.CRC, i.file_size) for i in wheel.members(archive)]
-                headers = archive.read(f"{wheel.dist_info(archive)}/WHEEL")
+                headers = wheel.read_info(archive, "WHEEL")
                 version_py = archive.read(layout.VERSION_FILE).decode()
             facts = dict(re.findall(r"""(?m)^(\w+)\b.*= ['"](.*)['"]$""", version_py))
             version, commit = Version(facts["__version__"]), facts["git_version"]
         except (OSError, BadZipFile, KeyError, ValueError) as error:
-            raise BaseError(f"{origin} is not a whole wheel of torch: {error}") from None
+            raise BaseWheelError(f"{origin} is not a whole wheel of torch: {error}") from None
         if any(name == layout.MANIFEST for name, _, _ in listing):
-            raise BaseError(f"{origin} holds a build of this fork. Start from a stock torch.")
+            raise BaseWheelError(f"{origin} holds a build of this fork. Start from a stock torch.")
         tag_lines = BytesHeaderParser().parsebytes(headers).get_all("Tag", [])
         return cls(
             wheel=path,
@@ -65,7 +65,7 @@ class Base:
         """Raise unless this is a build of the pinned commit that `python` can import."""
         name = f"torch {self.version} ({self.site_packages or self.wheel.name})"
         if self.commit != pin.commit:
-            raise BaseError(
+            raise BaseWheelError(
                 f"{name} was built from commit {self.commit}, but {pin.name} pins {pin.commit}. "
                 "Use another --pin or --base, or correct patches/pins.yaml."
             )
@@ -73,7 +73,7 @@ class Base:
             tag.abi in (python.abi, "abi3", "none") and tag.platform.endswith(python.machine)
             for tag in self.tags
         ):
-            raise BaseError(
+            raise BaseWheelError(
                 f"{name} is for {min(map(str, self.tags))}, but {python.executable} is "
                 f"{python.abi} on {python.machine}. Name a matching interpreter with --python."
             )
@@ -102,13 +102,13 @@ class Base:
             for info in wheel.with_progress(wheel.members(archive), "Unpacking"):
                 path = Path(os.path.normpath(folder / info.filename))
                 if not path.is_relative_to(folder):
-                    raise BaseError(f"{self.wheel} holds a path outside it: {info.filename}")
+                    raise BaseWheelError(f"{self.wheel} holds a path outside it: {info.filename}")
                 path.parent.mkdir(parents=True, exist_ok=True)
                 try:
                     with archive.open(info) as source, path.open("wb") as destination:
                         record[info.filename] = wheel.copy_and_digest(source, destination)
                 except (BadZipFile, zlib.error) as error:
-                    raise BaseError(f"{self.wheel} is damaged ({error}). Delete it.") from None
+                    raise BaseWheelError(f"{self.wheel} is damaged ({error}). Delete it.") from None
         (folder / "RECORD").write_bytes(wheel.format_record(record))
 
 
@@ -128,11 +128,13 @@ class UnpackedBase:
         return next(self.folder.glob("*.dist-info"))
 
 
-def download_base(pin: Pin, python: Interpreter, cache: Path) -> Base:
+def download_base(pin: Pin, python: Interpreter, cache: Path) -> BaseWheel:
     """Return the pin's official wheel, which pip is asked for only once."""
     version = pin.wheel
     if version is None:
-        raise BaseError(f"upstream has no wheel of {pin.name} to graft on. Add --route source.")
+        raise BaseWheelError(
+            f"upstream has no wheel of {pin.name} to graft on. Add --route source."
+        )
 
     def download(folder: Path) -> None:
         download_wheel(version, python, folder).check(pin, python)  # keep no wrong wheel
@@ -140,7 +142,7 @@ def download_base(pin: Pin, python: Interpreter, cache: Path) -> Base:
     return _only_wheel(files.ensure_directory(_download_folder(pin, python, cache), download))
 
 
-def download_wheel(version: Version, python: Interpreter, folder: Path) -> Base:
+def download_wheel(version: Version, python: Interpreter, folder: Path) -> BaseWheel:
     """Download the official wheel of `version` into `folder`, which holds nothing else."""
     requirement = f"torch=={version}"
     if not version.local:
@@ -157,7 +159,7 @@ def is_downloaded(pin: Pin, python: Interpreter, cache: Path) -> bool:
     return _download_folder(pin, python, cache).exists()
 
 
-def adopt(stock: Base, pin: Pin, python: Interpreter, cache: Path) -> Base:
+def adopt(stock: BaseWheel, pin: Pin, python: Interpreter, cache: Path) -> BaseWheel:
     """Move a downloaded wheel to where `download_base` looks for that of `pin`."""
 
     def move(folder: Path) -> None:
@@ -170,18 +172,9 @@ def discard(pin: Pin, python: Interpreter, cache: Path, *, keep_wheel: bool) -> 
     """Delete the unpacked form of the pin's official wheel, and perhaps the wheel."""
     folder = _download_folder(pin, python, cache)
     if folder.exists():
-        remove_from_cache(_only_wheel(folder).unpacked_folder(cache))
+        files.remove_directory(_only_wheel(folder).unpacked_folder(cache))
         if not keep_wheel:
-            remove_from_cache(folder)
-
-
-def remove_from_cache(folder: Path) -> None:
-    """Delete a folder of the cache, so that a half of it is never taken for the whole."""
-    doomed = folder.with_name(f".{folder.name}.removed")
-    with files.locked(folder):
-        shutil.rmtree(doomed, ignore_errors=True)
-        if folder.exists():
-            shutil.rmtree(folder.rename(doomed))
+            files.remove_directory(folder)
 
 
 def _download_folder(pin: Pin, python: Interpreter, cache: Path) -> Path:
@@ -189,5 +182,5 @@ def _download_folder(pin: Pin, python: Interpreter, cache: Path) -> Path:
     return cache / "downloads" / name
 
 
-def _only_wheel(folder: Path) -> Base:
-    return Base.read(next(folder.glob("*.whl")))
+def _only_wheel(folder: Path) -> BaseWheel:
+    return BaseWheel.read(next(folder.glob("*.whl")))

@@ -11,8 +11,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from torchfork.config.pins import DebianPackage
-from torchfork.upstream.archive import check_sha256
+from torchfork.config.pins import DebianPackage, check_sha256
 from torchfork.util import process
 from torchfork.util.errors import SourceError
 
@@ -100,7 +99,7 @@ def adjustments(read: Callable[[str], bytes]) -> dict[str, bytes]:
             raise SourceError(
                 f"Debian's {path} has to be edited for a wheel, but nothing in it matches\n"
                 f"  {pattern}\n"
-                "Use --source git, or fit EDITS in torchfork/source/debian.py to this release."
+                "Use --source git, or fit EDITS in torchfork/upstream/debian.py to this release."
             )
     # The generated header compiles only with the release of flatbuffers that wrote it.
     with tempfile.TemporaryDirectory() as name:

@@ -4,24 +4,25 @@ Every repository is fetched to a depth of one, into a single store that outlives
 interrupted fetch goes on with the next submodule, and a new pin fetches only those that moved.
 """
 
+from functools import partial
 from pathlib import Path
 
-from torchfork.config.project import Project
 from torchfork.util import files, process
 from torchfork.util.errors import SourceError
 from torchfork.util.repository import Repository
 
 
-def fetch(url: str, commit: str, folder: Path, project: Project) -> None:
+def fetch(url: str, commit: str, folder: Path, cache: Path, *, offline: bool) -> None:
     """Write the files of `commit` to `folder`. `url` may be the path of a local clone."""
-    store = open_store(project.cache / "git")
+    store = open_store(cache / "git")
     with files.locked(store.path):
-        _export(store, url, commit, folder, offline=project.offline)
+        _export(store, url, commit, folder, offline=offline)
 
 
 def open_store(folder: Path) -> Repository:
     """Return a repository without working files. Its writers hold `files.locked(folder)`."""
-    return Repository(files.ensure_directory(folder, _create_store))
+    create = partial(Repository.create, attributes="* -text -ident -filter\n")
+    return Repository(files.ensure_directory(folder, create))
 
 
 def fetch_into(store: Repository, url: str, option: str, *refspecs: str, remedy: str) -> None:
@@ -41,12 +42,6 @@ def remove_stale_locks(store: Repository) -> None:
             lock.unlink()
 
 
-def _create_store(folder: Path) -> None:
-    Repository(folder).run("init", "--template=")
-    (folder / ".git/info").mkdir()
-    (folder / ".git/info/attributes").write_text("* -text -ident -filter\n")
-
-
 def _export(store: Repository, url: str, commit: str, folder: Path, *, offline: bool) -> None:
     reference = f"refs/fetched/{commit}"
     if not store.succeeds("rev-parse", "--verify", reference):
@@ -61,11 +56,10 @@ def _export(store: Repository, url: str, commit: str, folder: Path, *, offline: 
             "local clone; git's url.<base>.insteadOf setting redirects the submodules.",
         )
     folder.mkdir(parents=True, exist_ok=True)
-    with store.scratch_index() as index:
-        index.with_env({"GIT_WORK_TREE": str(folder)}).run("read-tree", "--reset", "-u", commit)
+    store.write_folder(commit, folder)
 
-    rows = [row.split("\t", 1) for row in store.fields("ls-tree", "-r", "-z", commit)]
-    submodules = {path: entry.split()[2] for entry, path in rows if entry.startswith("160000")}
+    entries = store.list_files(commit).items()
+    submodules = {path: entry.split()[2] for path, entry in entries if entry.startswith("160000")}
     urls = _submodule_urls(store, commit) if submodules else {}
     for path, pinned in submodules.items():
         if path in urls:  # as for git, a link that .gitmodules does not list stays an empty folder

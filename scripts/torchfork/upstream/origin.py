@@ -38,9 +38,7 @@ class Origin:
                 f"{project.pins.path}: {pin.name} has no '{kind}' entry. Add one, or use "
                 "--source git."
             )
-        if mirror and Path(mirror).expanduser().exists():
-            mirror = str(Path(mirror).expanduser().resolve())
-        return cls(project, pin, kind, key, mirror)
+        return cls(project, pin, kind, key, files.local(mirror) or mirror)
 
     @property
     def folder(self) -> Path:
@@ -68,7 +66,9 @@ class Origin:
             assert self.pin.archive
             archive.fetch(self.pin.archive, self.mirror, folder)
         elif url := self.mirror or self.project.pins.git:
-            gitsource.fetch(url, self.pin.commit, folder, self.project)
+            gitsource.fetch(
+                url, self.pin.commit, folder, self.project.cache, offline=self.project.offline
+            )
         else:
             raise ConfigError(f"{self.project.pins.path} has no 'git' entry. Name a --mirror.")
         # To git, a folder with one of these is a submodule, whose files it would leave out.

@@ -2,9 +2,7 @@
 
 import logging
 import tempfile
-from email.parser import BytesHeaderParser
 from pathlib import Path
-from zipfile import ZipFile
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -41,7 +39,5 @@ def _accepted_torch(version: Version, python: Interpreter) -> SpecifierSet:
     with tempfile.TemporaryDirectory() as folder:
         remedy = f"pip could not get torchvision {version}."
         python.download([f"torchvision==={version}"], Path(folder), remedy=remedy)
-        with ZipFile(next(Path(folder).glob("*.whl"))) as archive:
-            metadata = archive.read(f"{wheel.dist_info(archive)}/METADATA")
-    needs = map(Requirement, BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", []))
+        needs = map(Requirement, wheel.requirements(next(Path(folder).glob("*.whl"))))
     return next((need.specifier for need in needs if need.name == "torch"), SpecifierSet())

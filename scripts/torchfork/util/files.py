@@ -1,6 +1,7 @@
 """File operations that survive an interruption and a second process."""
 
 import fcntl
+import hashlib
 import logging
 import os
 import shutil
@@ -40,7 +41,7 @@ def _acquire(descriptor: int, path: Path) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
-def ensure_directory(path: Path, fill: Callable[[Path], None]) -> Path:
+def ensure_directory(path: Path, fill: Callable[[Path], object]) -> Path:
     """Return `path`, first making it with `fill` if it is missing. It appears whole or never."""
     with locked(path):
         if not path.exists():
@@ -68,5 +69,46 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def write(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def copy(source: Path, path: Path) -> None:
+    """Copy a file, so that it is whole on the disk before it has its name."""
+    with source.open("rb") as stream, replacing(path) as file:
+        shutil.copyfileobj(stream, file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def nearest(path: Path) -> Path:
+    """Return `path`, or else the closest folder above it that exists."""
+    return next(each for each in (path, *path.parents) if os.path.exists(each))
+
+
+def local(place: str | None) -> str | None:
+    """Return the absolute form of `place` if it exists here; None for an address or a name."""
+    path = Path(place or "").expanduser()
+    return str(path.resolve()) if place and path.exists() else None
+
+
 def _partial(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
+
+
+def remove_directory(folder: Path) -> None:
+    """Undo `ensure_directory`, so that a half of it is never taken for the whole."""
+    doomed = folder.with_name(f".{folder.name}.removed")
+    with locked(folder):
+        shutil.rmtree(doomed, ignore_errors=True)
+        if folder.exists():
+            shutil.rmtree(folder.rename(doomed))

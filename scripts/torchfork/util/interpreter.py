@@ -44,9 +44,12 @@ class Interpreter:
     torch: Path | None  # the folder of the torch that it would import
 
     @classmethod
-    def probe(cls, command: str | Path) -> Interpreter:
+    def probe(cls, command: str | Path | None = None) -> Interpreter:
+        """Describe the Python that `command` starts, or else this one."""
         remedy = "--python takes the path or the name of a CPython, such as python3.12."
-        facts = json.loads(process.capture([command, "-I", "-c", _PROBE], remedy=remedy))
+        facts = json.loads(
+            process.capture([command or sys.executable, "-I", "-c", _PROBE], remedy=remedy)
+        )
         paths = {key: Path(facts[key]) for key in ("executable", "include", "site_packages")}
         torch = Path(facts["torch"]).parent if facts["torch"] else None
         return cls(**{**facts, **paths, "torch": torch})

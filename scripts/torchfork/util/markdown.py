@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from torchfork.util import tables
+
 _LONGEST = 400
 
 
@@ -21,8 +23,8 @@ def codes(texts: Sequence[str], limit: int | None = None) -> str:
     return ", ".join(shown + _rest(texts, shown))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def bullets(items: Sequence[str], limit: int | None) -> str:
@@ -30,10 +32,15 @@ def bullets(items: Sequence[str], limit: int | None) -> str:
     return "\n".join(f"- {item}" for item in shown + _rest(items, shown))
 
 
-def table(heading: Sequence[str], rows: Sequence[Sequence[str]], limit: int | None = None) -> str:
-    """Unpadded, because an issue has little room."""
+def table(
+    heading: Sequence[str], rows: tables.Rows, limit: int | None = None, *, is_padded: bool = False
+) -> str:
+    """The cells are taken as Markdown. Padding reads better as text, and takes more room."""
     shown = rows[:limit]
-    lines = [heading, ["---"] * len(heading), *shown, *([rest] for rest in _rest(rows, shown))]
+    if is_padded:
+        heading, *shown = tables.padded([heading, *shown])
+    rule = ["-" * (len(cell) if is_padded else 3) for cell in heading]
+    lines = [heading, rule, *shown, *([rest] for rest in _rest(rows, shown))]
     return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
 
 

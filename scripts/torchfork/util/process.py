@@ -10,11 +10,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from torchfork.util.errors import CommandError
+from torchfork.util.errors import CommandError, ForkError
 
 log = logging.getLogger(__name__)
 
 Command = Sequence[str | Path]
+# The environment in which `python -m` finds this package, from a checkout too.
+OWN_MODULES = {"PYTHONPATH": str(Path(__file__).parents[2])}
 
 _GRACE_SECONDS = 5
 
@@ -30,16 +32,17 @@ def run(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     remedy: str = "",
+    failure: type[ForkError] = CommandError,
 ) -> None:
     """Echo and run a command whose output the user watches. `env` adds to the environment."""
     log.info("+ %s", quote(*command))
-    _execute(command, cwd=cwd, env=env, remedy=remedy, capture_output=False)
+    _execute(command, cwd, env, remedy, failure, capture_output=False)
 
 
 def capture(command: Command, *, env: Mapping[str, str] | None = None, remedy: str = "") -> str:
     """Run a quick query and return what it printed."""
     log.debug("+ %s", quote(*command))
-    return _execute(command, cwd=None, env=env, remedy=remedy, capture_output=True)
+    return _execute(command, None, env, remedy, CommandError, capture_output=True)
 
 
 @contextmanager
@@ -75,10 +78,11 @@ def _environment(additions: Mapping[str, str] | None) -> dict[str, str]:
 
 def _execute(
     command: Command,
-    *,
     cwd: Path | None,
     env: Mapping[str, str] | None,
     remedy: str,
+    failure: type[ForkError],
+    *,
     capture_output: bool,
 ) -> str:
     try:
@@ -91,8 +95,8 @@ def _execute(
             check=False,
         )
     except OSError as error:
-        raise CommandError(f"cannot run {command[0]}: {error.strerror}\n{remedy}".strip()) from None
+        raise failure(f"cannot run {command[0]}: {error.strerror}\n{remedy}".strip()) from None
     if result.returncode != 0:
         lines = [f"exit status {result.returncode} from {quote(*command)}", result.stderr, remedy]
-        raise CommandError("\n".join(line.strip() for line in lines if line))
+        raise failure("\n".join(line.strip() for line in lines if line))
     return result.stdout or ""

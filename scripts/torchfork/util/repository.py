@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from torchfork.target.toolchain import install_hint
-from torchfork.util import process
+from torchfork.util import files, process
 from torchfork.util.errors import CommandError, MachineError
+from torchfork.util.machine import install_hint
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # or a missing git fails this import
 import git
@@ -54,6 +54,14 @@ def check_git() -> None:
 class Repository:
     path: Path
     env: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def create(cls, folder: Path, *options: str, **info: str) -> Repository:
+        """Make an empty repository. `info` has the files of `.git/info`, such as `exclude`."""
+        cls(folder).run("init", "--template=", *options)
+        for name, text in info.items():
+            files.write(folder / ".git/info" / name, text.encode())
+        return cls(folder)
 
     def run(self, *arguments: str | Path, stdin: bytes = b"") -> bytes:
         """Run git and return its output, byte for byte."""
@@ -123,6 +131,24 @@ class Repository:
         signed = self.with_env(author.environment("AUTHOR"))
         tree = self.text("write-tree")
         return signed.text("commit-tree", *parents, tree, stdin=os.fsencode(message.strip() + "\n"))
+
+    def store_folder(self, folder: Path, *options: str) -> str:
+        """Return a tree object of the files in `folder`. `options` are for `git add`."""
+        with self.scratch_index() as index:
+            if folder.is_dir():
+                index.with_env({"GIT_WORK_TREE": str(folder)}).run("add", "--all", *options)
+            return index.text("write-tree")
+
+    def write_folder(self, commit: str, folder: Path) -> None:
+        with self.scratch_index() as index:
+            index.with_env({"GIT_WORK_TREE": str(folder)}).run("read-tree", "--reset", "-u", commit)
+
+    def list_files(self, tree: str, *paths: str) -> dict[str, str]:
+        """Map each path of a commit or tree object to its mode, type and object, in one string."""
+        rows = (
+            row.partition("\t") for row in self.fields("ls-tree", "-r", "-z", tree, "--", *paths)
+        )
+        return {path: entry for entry, _, path in rows}
 
     def with_env(self, env: Mapping[str, str]) -> Repository:
         return replace(self, env={**self.env, **env})

@@ -7,6 +7,7 @@ import hashlib
 import io
 import struct
 from collections.abc import Iterable, Mapping
+from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import IO, NamedTuple
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
@@ -65,8 +66,18 @@ def dist_info(archive: ZipFile) -> str:
     raise BadZipFile("it has no .dist-info/WHEEL")
 
 
+def read_info(archive: ZipFile, name: str) -> bytes:
+    return archive.read(f"{dist_info(archive)}/{name}")
+
+
+def requirements(path: Path) -> list[str]:
+    with ZipFile(path) as archive:
+        metadata = BytesHeaderParser().parsebytes(read_info(archive, "METADATA"))
+    return metadata.get_all("Requires-Dist", [])
+
+
 def read_record(archive: ZipFile) -> Record:
-    return parse_record(archive.read(f"{dist_info(archive)}/RECORD"))
+    return parse_record(read_info(archive, "RECORD"))
 
 
 def new_member(name: str, *, executable: bool = False) -> ZipInfo:
@@ -93,7 +104,6 @@ def with_progress(infos: Iterable[ZipInfo], label: str) -> Iterable[ZipInfo]:
 
 def derive(
     path: Path,
-    *,
     base: Path,
     base_record: Record,
     new_dist_info: str,

@@ -1,110 +1,77 @@
-"""Strict reading of our YAML files: every complaint names the file and the line.
+"""The one YAML reader. Scalars stay text, so version 2.10 never turns into the number 2.1."""
 
-Scalars stay text until asked for, so version 2.10 never turns into the number 2.1.
-"""
-
-from __future__ import annotations
-
-import difflib
-import re
-from collections.abc import Callable, Collection
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import yaml
 
-from torchfork.util.errors import ConfigError
+# The keys and list positions that lead from the top of a document to a value.
+Location = Sequence[str | int]
 
-T = TypeVar("T")
+
+class Unreadable(ValueError):
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause)
+        self.line = line
 
 
-def suggest(word: str, choices: Collection[str]) -> str:
-    """Return a sentence that helps whoever wrote `word` in place of one of `choices`."""
-    close = difflib.get_close_matches(word.lower(), choices, n=1)
-    hint = f"Did you mean '{close[0]}'? " if close else ""
-    return f"{hint}Known: {', '.join(choices)}."
+class _Strict(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            name, line = str(key.value).strip(), key.start_mark.line + 1
+            if name in lines:
+                raise Unreadable(f"'{name}' appears twice; first on line {lines[name]}", line)
+            lines[name] = line
+        return dict(zip(lines, super().construct_mapping(node, deep).values(), strict=True))
 
 
 @dataclass(frozen=True)
-class Value:
-    """A node of a YAML file, and the name that messages call it by."""
+class Document:
+    """A file that people edit: its data, and the line that each part of it stands on."""
 
-    path: Path
-    name: str
-    node: yaml.Node
+    data: Any
+    root: yaml.Node
 
-    def error(self, cause: str) -> ConfigError:
-        return ConfigError(f"{self.path}:{self.node.start_mark.line + 1}: {cause}")
-
-    def text(self) -> str:
-        if not isinstance(self.node, yaml.ScalarNode) or not self.node.value.strip():
-            raise self.error(f"{self.name} must be text, and not empty")
-        return str(self.node.value).strip()
-
-    def parsed(self, parse: Callable[[str], T], expected: str) -> T:
-        """Return `parse(text)`; a `ValueError` becomes a complaint that names `expected`."""
-        try:
-            return parse(self.text())
-        except ValueError:
-            raise self.error(f"{self.name} must be {expected}, not {self.text()!r}") from None
-
-    def matching(self, pattern: str, expected: str) -> str:
-        if not re.fullmatch(pattern, self.text()):
-            raise self.error(f"{self.name} must be {expected}, not {self.text()!r}")
-        return self.text()
-
-    def count(self) -> int:
-        return int(self.matching("[1-9][0-9]*", "a positive whole number"))
-
-    def flag(self) -> bool:
-        return self.matching("(?i)true|false", "true or false").lower() == "true"
-
-    def items(self) -> list[Value]:
-        if not isinstance(self.node, yaml.SequenceNode):
-            raise self.error(f"{self.name} must be a list")
-        return [Value(self.path, f"an entry of {self.name}", item) for item in self.node.value]
-
-    def entries(self, known: Collection[str] | None = None) -> dict[str, Value]:
-        """Return a mapping's entries. No key may repeat, nor be outside `known` if given."""
-        if not isinstance(self.node, yaml.MappingNode):
-            raise self.error(f"{self.name} must be a mapping of 'key: value' lines")
-        entries: dict[str, Value] = {}
-        for key_node, node in self.node.value:
-            key = Value(self.path, "a key", key_node)
-            name = key.text()
-            if name in entries:
-                raise key.error(f"'{name}' appears twice in {self.name}")
-            if known is not None and name not in known:
-                raise key.error(f"unknown key '{name}' in {self.name}. {suggest(name, known)}")
-            entries[name] = Value(self.path, f"'{name}'", node)
-        return entries
-
-    def record(self, required: Collection[str], optional: Collection[str] = ()) -> dict[str, Value]:
-        """Return the entries of a mapping with a fixed set of keys."""
-        entries = self.entries([*required, *optional])
-        for name in required:
-            if name not in entries:
-                raise self.error(f"{self.name} lacks the key '{name}'")
-        return entries
+    def line(self, location: Location) -> int:
+        """Return the line of `location`, or of the nearest thing around it that exists."""
+        return max(start.start_mark.line for start, _ in walk(self.root, location)) + 1
 
 
-def load(
-    path: Path, *, version: int, keys: Collection[str], optional: Collection[str] = ()
-) -> dict[str, Value]:
-    """Read a file that says `format: <version>` and has `keys`, and maybe `optional`, besides."""
+def read(path: Path) -> Document | None:
+    """Return the document in `path`, or None if it is empty. No key may repeat."""
     try:
         with path.open("rb") as file:
-            node = yaml.compose(file, yaml.SafeLoader)
+            loader = _Strict(file)
+            root = loader.get_single_node()
+        return Document(loader.construct_document(root), root) if root else None
     except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
+        raise Unreadable(str(error.strerror)) from None
     except yaml.YAMLError as error:
-        raise ConfigError(f"{path}: not valid YAML in UTF-8: {error}") from None
-    if node is None:
-        raise ConfigError(f"{path}: the file is empty; it must begin with 'format: {version}'")
-    document = Value(path, "the file", node)
-    # The format comes first: a newer one is the reason for any key that we do not know.
-    found = document.entries().get("format")
-    if found and found.text() != str(version):
-        raise found.error(f"this torchfork reads format {version}, not {found.text()}")
-    return document.record(["format", *keys], optional)
+        raise Unreadable(f"not valid YAML in UTF-8: {error}") from None
+
+
+def parse(text: str) -> Any:
+    """Return just the data of `text`, quickly enough for upstream's large files."""
+    try:
+        return yaml.load(text, yaml.CBaseLoader)
+    except yaml.YAMLError as error:
+        raise Unreadable(f"not valid YAML: {error}") from None
+
+
+def walk(root: yaml.Node, location: Location) -> list[tuple[yaml.Node, yaml.Node]]:
+    """Return the key and the value of each step that exists. A list's entry is its own key."""
+    steps = [(root, root)]
+    for step in location:
+        node = steps[-1][1]
+        if isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+            steps.append((node.value[step],) * 2)
+        elif isinstance(node, yaml.MappingNode) and (
+            found := [pair for pair in node.value if pair[0].value.strip() == step]
+        ):
+            steps += found[:1]
+        else:
+            break
+    return steps

@@ -24,7 +24,7 @@ from miniature import (
 from test_build import evaluate, manifest
 
 from torchfork.build.source.progress import first_error
-from torchfork.target import toolchain
+from torchfork.util import machine
 
 SOURCE = ("--route=source", "--profile=tiny")
 MODULE = "overlay/torch/csrc/dtr/Module.cpp"
@@ -142,7 +142,7 @@ def test_a_dry_run_needs_nothing(fork, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.5;9.0")
     monkeypatch.setenv("LDFLAGS", "-s")
     monkeypatch.setenv("CCACHE_REMOTE_STORAGE", "redis://user:secret@localhost")
-    monkeypatch.setattr(toolchain, "memory", lambda: 16 * 2**30)
+    monkeypatch.setattr(machine, "memory", lambda: 16 * 2**30)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
     options = ["--route=source", "--pin=v2.6.0", "--profile=cuda", "--dry-run"]
     output = fork.run("build", *options, base=False)

@@ -7,9 +7,9 @@ import pytest
 from fakes import COMMIT, write
 from packaging.version import Version
 
-from torchfork.config.pins import load_pins
+from torchfork.config.pins import Pins
 from torchfork.config.project import Project
-from torchfork.config.series import load_series
+from torchfork.config.series import Series
 from torchfork.util.errors import ConfigError
 
 PINS = f"""\
@@ -34,7 +34,7 @@ def test_our_own_files_load():
     project = Project.load(Path(__file__).parents[3])
     for pin in project.pins.by_name.values():
         assert pin.name == f"v{pin.wheel}"
-        assert project.series.patches_for(pin)
+        assert project.series.patches_for(pin.release)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_our_own_files_load():
 )
 def test_values_that_look_like_numbers_stay_text(tmp_path, data):
     write(tmp_path, {"pins.yaml": data})
-    pins = load_pins(tmp_path / "pins.yaml")
+    pins = Pins.load(tmp_path / "pins.yaml")
     assert (pins.default.commit, pins.default.wheel) == (COMMIT, Version("2.10"))
     assert pins.named("2.10") is pins.default
 
@@ -73,7 +73,7 @@ def test_values_that_look_like_numbers_stay_text(tmp_path, data):
 def test_bad_pins(tmp_path, old, new, message):
     write(tmp_path, {"pins.yaml": PINS.replace(old, new)})
     with pytest.raises(ConfigError, match=message):
-        load_pins(tmp_path / "pins.yaml")
+        Pins.load(tmp_path / "pins.yaml")
 
 
 @pytest.mark.parametrize(
@@ -92,4 +92,4 @@ def test_bad_pins(tmp_path, old, new, message):
 def test_bad_series(tmp_path, series, files, message):
     write(tmp_path, {"series.yaml": series, **dict.fromkeys(files, "")})
     with pytest.raises(ConfigError, match=message):
-        load_series(tmp_path / "series.yaml")
+        Series.load(tmp_path / "series.yaml")

@@ -32,7 +32,7 @@ def fates(fork, tmp_path):
         repo, project = Repository(folder), Project.find(stack)
         found = try_stack(project, repo, repo.resolve("HEAD"), Version("3"), is_whole=is_whole)
         assert git(folder, "status", "--porcelain") == ""
-        return [(each.fate.value, *sorted(each.trouble)) for each in found]
+        return [(each.status.value, *sorted(each.trouble)) for each in found]
 
     return try_on
 

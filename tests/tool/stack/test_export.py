@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from fakes import NUMBERS, OTHER_COMMIT, git, torch_wheel, write
@@ -10,6 +11,7 @@ from stacks import INIT, OTHER, commit, listed, restack, state, subjects
 from torchfork.stack import draft
 from torchfork.stack.export import listing
 from torchfork.util.errors import ConfigError
+from torchfork.util.yamledit import Editor
 
 HEADER = "torch/csrc/dtr/Answer.h"
 PATCHED = NUMBERS.replace("n3 = 3", "n3 = 33")
@@ -216,6 +218,7 @@ def test_reordering_moves_entries_with_their_comments(fork):
         ("patches: []  # none\n", "n", "patches:  # none\n  - NEW"),
         ("patches: [{file: a}]\nx: 1", "an", "patches:\n  - {file: a}\n  - NEWx: 1\n"),
         ("patches:\n  # a\n  - file: a\nx: 1\n", "", "patches: []\nx: 1\n"),
+        ("{patches: [{file: a}, {file: b}]}", "ba", "{patches: [{file: b}, {file: a}]}\n"),
         ("patches:\n# All\n\n- file: a\n- file: b\n", "b", "patches:\n# All\n\n- file: b\n"),
         (
             "patches:\n- file: a\n  # a\n-\n  file: b",
@@ -227,7 +230,7 @@ def test_reordering_moves_entries_with_their_comments(fork):
 )
 def test_the_series_as_people_write_it(before, order, after):
     new = "file: n\n    why: 'a: #b'\n    drop_when: Upstream has this change.\n"
-    found = listing.relist(before.encode(), list(order), {"n": "a: #b"})
+    found = listing.relist(Editor(Path(), before.encode()), list(order), {"n": "a: #b"})
     assert found.decode() == after.replace("NEW", new)
 
 
@@ -236,12 +239,11 @@ def test_the_series_as_people_write_it(before, order, after):
     [
         "patches:\n- file: a\n- file: b\n".encode("utf-16"),
         b"patches:\n- file: a\n  why: &same w\n- file: b\n  why: *same\n",
-        b"{patches: [{file: a}, {file: b}]}",
     ],
 )
 def test_a_series_that_cannot_be_edited_as_text(data):
     with pytest.raises(ConfigError, match="cannot be edited"):
-        listing.relist(data, ["b", "a"], {})
+        listing.relist(Editor(Path(), data), ["b", "a"], {})
 
 
 def test_files_move_between_the_overlay_and_a_patch(fork):

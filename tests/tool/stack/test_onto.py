@@ -38,7 +38,7 @@ class Mover:
                 pins.write(f"  v{version}: {{commit: '{commit}', wheel: {version}}}\n")
         project = Project.load(self.root)
         if pin := project.pins.by_name.get(f"v{version}"):  # pip is slow, so spare it
-            base.adopt(base.Base.read(wheel), pin, PYTHON, project.cache)
+            base.adopt(base.BaseWheel.read(wheel), pin, PYTHON, project.cache)
 
     def run(self, *arguments, status=0):
         return self.fork.run(*arguments, status=status, base=False)

@@ -12,7 +12,7 @@ from fakes import NUMBERS, write
 from histories import START, git_history, pin_commit, release_wheels
 from miniature import REAL, SCIKIT_BUILD, TREE, lend_tools, select_tests, wire
 
-from torchfork.tasks.bisect.building import Trial
+from torchfork.tasks.bisect.building import BuildTrial
 from torchfork.tasks.bisect.search import Verdict, search
 from torchfork.tasks.bisect.span import Judgement
 
@@ -166,7 +166,7 @@ def test_ends_that_are_not_as_named(fork, bisect, upstream, monkeypatch, ends, m
     wire(fork)
     commits = upstream(2, {})
     verdicts = dict(zip(commits[::2], ends, strict=True))
-    monkeypatch.setattr(Trial, "judge", lambda _, at: Judgement(verdicts[at.commit], "why"))
+    monkeypatch.setattr(BuildTrial, "judge", lambda _, at: Judgement(verdicts[at.commit], "why"))
     assert message in bisect("--build", status=0 if ends == (Verdict.GOOD,) * 2 else 1)
     assert not list(fork.root.rglob("journal.json"))
 

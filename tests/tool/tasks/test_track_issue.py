@@ -9,7 +9,7 @@ import pytest
 from fake_github import FORK, TOKEN, serving
 
 from torchfork.tasks.track import issue
-from torchfork.tasks.track.github_api import Hub, HubError, take_token
+from torchfork.tasks.track.github_api import GitHubApi, GitHubError, take_token
 from torchfork.tasks.track.issue import TITLE
 from torchfork.util.errors import ConfigError
 
@@ -23,7 +23,7 @@ def github(monkeypatch):
 
 
 def publish(text, token=TOKEN, repository=None):
-    issue.publish(Hub.select(repository, token, offline=True), text)
+    issue.publish(GitHubApi.select(repository, token, offline=True), text)
 
 
 def test_creates_edits_reopens_and_otherwise_writes_nothing(github):
@@ -108,14 +108,14 @@ def test_waits_out_each_rate_limit(github, method, status, limit):
 def test_backs_off_and_gives_up(github):
     for _ in range(9):
         github.fail("GET", 403, SECONDARY)
-    with pytest.raises(HubError, match=r"secondary rate limit.\nTry again later"):
+    with pytest.raises(GitHubError, match=r"secondary rate limit.\nTry again later"):
         publish("new")
     assert github.waited == [60, 120, 240] and not github.writes
 
 
 def test_does_not_sit_out_an_hour(github):
     github.fail("GET", 403, "API rate limit exceeded.", {"x-ratelimit-remaining": 0})
-    with pytest.raises(HubError, match="Try again later"):
+    with pytest.raises(GitHubError, match="Try again later"):
         publish("new")
     assert not github.waited and len(github.requests) == 1
 
@@ -131,16 +131,16 @@ def test_a_lost_answer_makes_no_second_issue(github):
 )
 def test_a_refusal_has_a_remedy_and_never_the_token(github, status, remedy):
     github.fail("POST", status, f"A gateway that repeats 'token {TOKEN}'")
-    with pytest.raises(HubError, match=remedy) as caught:
+    with pytest.raises(GitHubError, match=remedy) as caught:
         publish("new")
     assert TOKEN not in "".join(traceback.format_exception(caught.value))
     assert not github.waited
 
 
 def test_a_wrong_repository_or_token(github):
-    with pytest.raises(HubError, match=r"404 for lab/frok.*\nCheck the repository's name"):
+    with pytest.raises(GitHubError, match=r"404 for lab/frok.*\nCheck the repository's name"):
         publish("new", repository="lab/frok")
-    with pytest.raises(HubError, match="Bad credentials"):
+    with pytest.raises(GitHubError, match="Bad credentials"):
         publish("new", token="wrong")
 
 
@@ -148,7 +148,7 @@ def test_a_server_that_is_down(github, monkeypatch):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("GITHUB_API_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        with pytest.raises(HubError, match="no usable answer"):
+        with pytest.raises(GitHubError, match="no usable answer"):
             publish("new")
     assert github.waited == [1, 2, 4]
 
@@ -173,12 +173,12 @@ def test_only_this_machine_is_spoken_to_offline_or_in_the_clear(github, monkeypa
         "torchfork.tasks.track.github_api._LOOPBACK", ()
     )  # the server now counts as remote
     with pytest.raises(ConfigError, match="TORCHFORK_OFFLINE"):
-        Hub.select(None, TOKEN, offline=True)
+        GitHubApi.select(None, TOKEN, offline=True)
     with pytest.raises(ConfigError, match="https"):
-        Hub.select(None, TOKEN, offline=False)
+        GitHubApi.select(None, TOKEN, offline=False)
     monkeypatch.setenv("GITHUB_API_URL", github.url.replace("//", f"//me:{TOKEN}@"))
     with pytest.raises(ConfigError, match="must be an address") as caught:
-        Hub.select(None, TOKEN, offline=False)
+        GitHubApi.select(None, TOKEN, offline=False)
     assert TOKEN not in str(caught.value)
 
 
@@ -187,4 +187,4 @@ def test_the_token_leaves_the_environment(github, monkeypatch):
     monkeypatch.setenv("GH_TOKEN", "another")
     token = take_token()
     assert token == TOKEN and not {"GITHUB_TOKEN", "GH_TOKEN"} & os.environ.keys()
-    assert TOKEN not in repr(Hub.select(None, token, offline=True))
+    assert TOKEN not in repr(GitHubApi.select(None, token, offline=True))

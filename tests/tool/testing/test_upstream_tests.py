@@ -7,8 +7,8 @@ import pytest
 from fakes import write
 from miniature import REAL, pin_archive, select_tests
 
-from torchfork.config.selections import Shard, load_selection
-from torchfork.testing.upstream_tests.runner import Job, Runner
+from torchfork.config.selections import Selections
+from torchfork.testing.upstream_tests.runner import Job, Runner, Shard
 from torchfork.util.interpreter import Interpreter
 
 # The fork's one patch turns n3 from 3 into 33.
@@ -124,6 +124,6 @@ def test_bad_options_are_said_before_the_build(fork, options, message):
 def test_the_projects_selections(tmp_path):
     path = REAL / "ci/upstream/selections.yaml"
     write(tmp_path, dict.fromkeys(["test_a.py", "nn/test_b.py", "nn/c.py", "cpp/test_d.py"], ""))
-    assert load_selection(path, "all").files(tmp_path) == {"test_a.py": 1, "nn/test_b.py": 1}
+    assert Selections.load(path).named("all").files(tmp_path) == {"test_a.py": 1, "nn/test_b.py": 1}
     with pytest.raises(Exception, match="lists test_torch.py, which upstream's test/ lacks"):
-        load_selection(path, None).files(tmp_path)
+        Selections.load(path).named(None).files(tmp_path)

@@ -9,15 +9,15 @@ from histories import git_history, pin_commit, release_commit, release_wheels
 
 from torchfork.config.project import Project
 from torchfork.target.target import Target
-from torchfork.upstream.history import History
-from torchfork.util.errors import BaseError, SourceError
+from torchfork.upstream.history.opening import open_history
+from torchfork.util.errors import BaseWheelError, SourceError
 from torchfork.util.interpreter import Interpreter
 
 python = cache(lambda: Interpreter.probe(sys.executable))
 
 
-def open_history(mirror=None, **options):
-    return History.open(Project.find(), python(), mirror and str(mirror), **options)
+def opened(mirror=None, **options):
+    return open_history(Project.find(), python(), mirror and str(mirror), **options)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def commits(fork, upstream):
 
 
 def test_git_fetches_only_the_line_that_is_asked_for(commits, upstream):
-    history = open_history()
+    history = opened()
     old, new = history.resolve("2.0.0"), history.newest()
     assert history.is_whole and (old.label, new.commit) == ("v2.0.0", commits[100])
     line = history.between(old, new)
@@ -56,7 +56,7 @@ def test_git_finds_where_an_old_release_branch_left_the_line(commits, upstream):
     git(upstream, "commit", "--allow-empty", "-m", "Picked for the release")
     git(upstream, "tag", "--annotate", "-m", "A release", "v1.9.0")
     git(upstream, "switch", "main")
-    history = open_history()
+    history = opened()
     release = history.resolve("1.9.0")
     assert (release.label, str(release.pin.wheel)) == ("v1.9.0", "1.9.0")
     assert release.commit == git(upstream, "rev-parse", "v1.9.0^{commit}").strip()
@@ -69,10 +69,10 @@ def test_a_local_clone_is_only_read_and_serves_offline(commits, upstream, monkey
 
     before = state()
     monkeypatch.setenv("TORCHFORK_OFFLINE", "1")
-    assert not open_history().is_whole
+    assert not opened().is_whole
     with pytest.raises(SourceError, match="TORCHFORK_OFFLINE is set"):
-        open_history(upstream.as_uri())
-    history = open_history(upstream)
+        opened(upstream.as_uri())
+    history = opened(upstream)
     write(history.repo.path, {".git/shallow.lock": "", ".git/refs/newest.lock": ""})
     assert len(history.between(history.resolve(commits[95][:8]), history.newest())) == 5
     assert history.resolve("main~2").commit == commits[98]
@@ -84,22 +84,22 @@ def test_a_local_clone_is_only_read_and_serves_offline(commits, upstream, monkey
 
 def test_a_mirror_must_answer_and_be_deep_enough(fork, commits, upstream, tmp_path):
     with pytest.raises(SourceError, match="does not answer"):
-        open_history(tmp_path / "base")
+        opened(tmp_path / "base")
     git(tmp_path, "clone", "--depth=2", upstream.as_uri(), "shallow")
     git(tmp_path / "shallow", "fetch", "--depth=1", "origin", "tag", "v2.0.1")
-    history = open_history(tmp_path / "shallow")
+    history = opened(tmp_path / "shallow")
     with pytest.raises(SourceError, match="--unshallow"):
         history.between(history.resolve("v2.0.1"), history.newest())
 
     pin_commit(fork.root, commits[80], (tmp_path / "gone").as_uri())
-    assert not open_history().is_whole
+    assert not opened().is_whole
 
 
 def test_releases_arrive_when_needed_and_stand_in_order(fork, library, tmp_path):
     headers = {f"torch/include/{name}": "" for name in ("ATen/A.h", "ATen/ops/a.h", "fmt/f.h")}
     releases = {"2.0.0": headers, "2.1.0": {}, "2.2.0": {"torch/new.py": ""}, "3.0.0": {}}
     release_wheels(tmp_path / "index", library, releases)
-    history = open_history()
+    history = opened()
     old, new = history.resolve("v2.0.0"), history.newest()
     line = history.between(old, new)
     assert [revision.label for revision in line] == ["v2.1.0", "v2.2.0", "v3.0.0"]
@@ -118,14 +118,14 @@ def test_releases_arrive_when_needed_and_stand_in_order(fork, library, tmp_path)
         with pytest.raises(SourceError, match=cause):
             history.resolve(name)
     pin_commit(fork.root, "3" * 40)
-    with pytest.raises(BaseError, match="was built from commit 1111"):
-        assert open_history().resolve("v2.0.0").commit
+    with pytest.raises(BaseWheelError, match="was built from commit 1111"):
+        assert opened().resolve("v2.0.0").commit
 
 
 def test_a_kept_wheel_serves_a_build(fork, library, tmp_path):
     wheels = release_wheels(tmp_path / "index", library, {"2.1.0": {}})
-    pin = open_history(keep_wheels=True).resolve("2.1").pin
+    pin = opened(keep_wheels=True).resolve("2.1").pin
     wheels["2.1.0"].unlink()
     assert Target(Project.find(), pin, python()).base.commit == release_commit("2.1.0")
     with pytest.raises(SourceError, match="cannot be reached, or has no torch"):
-        open_history().newest()
+        opened().newest()

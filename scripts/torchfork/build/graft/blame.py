@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from torchfork.stack.commits import Change
-from torchfork.stack.rebase import Rebased
+from torchfork.stack.results import Rebased
 from torchfork.stack.tree import STACK, UPSTREAM
 from torchfork.upstream import layout
 
@@ -59,15 +59,15 @@ class Blame:
         return [
             _Edit(culprit, path, self._read(old, path), self._read(new, path))
             for culprit, old, new in self._steps()
-            for path in self.rebased.tree.repo.changes(old, new)
+            for path in self.rebased.repo.changes(old, new)
             if path in layout.OPERATOR_FILES
         ]
 
     def _steps(self) -> Iterator[tuple[str, str, str]]:
-        repo = self.rebased.tree.repo
+        repo = self.rebased.repo
         patches = {
-            Change.from_patch(repo, outcome.patch).message.partition("\n")[0]: outcome.patch.name
-            for outcome in self.rebased.outcomes
+            Change.from_patch(repo, result.patch).message.partition("\n")[0]: result.patch.name
+            for result in self.rebased.patches
         }
         for row in repo.fields("log", "-z", "--reverse", "--format=%H %s", f"{UPSTREAM}..{STACK}"):
             commit, _, subject = row.partition(" ")
@@ -75,7 +75,7 @@ class Blame:
         yield "an edit in the tree", STACK, self.rebased.snapshot
 
     def _read(self, revision: str, path: str) -> str:
-        return self.rebased.tree.repo.text("show", f"{revision}:{path}")
+        return self.rebased.repo.text("show", f"{revision}:{path}")
 
 
 def _entries(text: str) -> set[str]:

@@ -18,15 +18,15 @@ from pathlib import Path
 
 import ninja
 
-from torchfork.build.graft.operators import Generated
 from torchfork.target import cuda
 from torchfork.target.abi import abi_flags
 from torchfork.target.target import Target
-from torchfork.target.toolchain import Toolchain, job_count
+from torchfork.target.toolchain import Toolchain
 from torchfork.upstream import layout
 from torchfork.upstream.base import UnpackedBase
 from torchfork.util import process
-from torchfork.util.errors import GraftError
+from torchfork.util.errors import BuildError, GraftError
+from torchfork.util.machine import job_count
 
 _COMPILE_FLAGS = (
     "-O2",
@@ -49,6 +49,7 @@ class Extension:
     path: Path
     compile_flags: tuple[str, ...]
     link_flags: tuple[str, ...]
+    libraries: tuple[Path, ...]  # those of torch that it is linked to
 
 
 def build_extension(
@@ -56,9 +57,9 @@ def build_extension(
     toolchain: Toolchain,
     unpacked: UnpackedBase,
     sources: Sequence[str],
-    generated: Generated | None,
+    generated: Path | None,
 ) -> Extension:
-    """Compile and link `sources`, which are paths in the target's tree, and generated code."""
+    """Compile and link `sources`, which are paths in the target's tree, and any generated code."""
     torch = unpacked.folder / "torch"
     links = {"overlay": target.tree_folder, "torch": torch, "python": target.python.include}
     system_includes = ["torch/include", "torch/include/torch/csrc/api/include", "python"]
@@ -78,11 +79,11 @@ def build_extension(
     inputs = [f"overlay/{source}" for source in sorted(sources)]
     remedy = "The overlay did not compile; the first error is above."
     if generated:
-        links["generated"] = generated.folder
+        links["generated"] = generated
         inputs.insert(0, _GENERATED_SOURCE)  # the slowest to compile
         remedy += (
             f" If it is in {_GENERATED_SOURCE}, look for the formula or kernel of that line in the "
-            f"operator yaml. The generated files are in {generated.folder}."
+            f"operator yaml. The generated files are in {generated}."
         )
 
     extension = Extension(
@@ -102,6 +103,7 @@ def build_extension(
             *(f"-l{library}" for library in libraries),
             *toolchain.extra_link_flags,
         ),
+        libraries=tuple(torch / f"lib/lib{library}.so" for library in libraries),
     )
     _link_inputs(target.build_folder, links)
     plan = _ninja_file(toolchain, extension, inputs)
@@ -115,12 +117,8 @@ def build_extension(
             "PWD": "/proc/self/cwd",  # what debug information then calls the build folder
         },
         remedy=remedy,
+        failure=BuildError,
     )
-    paths = [torch / f"lib/lib{library}.so" for library in libraries]
-    if missing := _missing_symbols(extension.path, paths):
-        cause = "the overlay uses what it does not define and this torch does not export:"
-        derivatives = generated.explain(missing) if generated else []
-        raise GraftError("\n".join([cause, *missing, *derivatives]))
     return extension
 
 
@@ -169,7 +167,7 @@ def _own_flags(source: str) -> str:
     return _ATEN_FLAGS if source.startswith("overlay/aten/") else ""
 
 
-def _missing_symbols(module: Path, libraries: Sequence[Path]) -> list[str]:
+def missing_symbols(extension: Extension) -> list[str]:
     """Return the C++ names for lack of which the module would break `import torch`.
 
     The linker cannot be asked: it must leave Python's own symbols undefined.
@@ -179,6 +177,6 @@ def _missing_symbols(module: Path, libraries: Sequence[Path]) -> list[str]:
         rows = map(str.split, process.capture(["nm", "-DPp", option, *paths]).splitlines())
         return {row[0].partition("@")[0] for row in rows if len(row) > 1 and row[1] not in "wv"}
 
-    wanted = set(filter(_TORCH_SYMBOL.match, symbols("--undefined-only", module)))
-    missing = sorted(wanted - symbols("--defined-only", *libraries))
+    wanted = set(filter(_TORCH_SYMBOL.match, symbols("--undefined-only", extension.path)))
+    missing = sorted(wanted - symbols("--defined-only", *extension.libraries))
     return process.capture(["c++filt", *missing]).splitlines() if missing else []

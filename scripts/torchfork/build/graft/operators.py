@@ -1,13 +1,12 @@
 """Carrying the stack's edits to upstream's operator yaml in a graft.
 
-`torchfork.build.graft.opgen` decides what they mean and writes the C++. This module runs it when its inputs
+`opgen` decides what they mean and writes the C++. This module runs it when its inputs
 have changed, and tells the maintainer which patch is behind a complaint.
 """
 
 from __future__ import annotations
 
 import difflib
-import hashlib
 import json
 import logging
 import re
@@ -19,13 +18,13 @@ from pathlib import Path
 from typing import Any
 
 from torchfork.build.graft.blame import Blame
-from torchfork.stack.rebase import Rebased
+from torchfork.stack.results import Rebased
 from torchfork.stack.tree import UPSTREAM
 from torchfork.target.target import Target
 from torchfork.upstream import layout
 from torchfork.upstream.base import UnpackedBase
-from torchfork.util import process
-from torchfork.util.errors import GraftError
+from torchfork.util import files, process
+from torchfork.util.errors import BuildError, GraftError
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ _GENERATOR = Path(__file__).with_name("opgen")
 
 
 @dataclass(frozen=True)
-class Generated:
+class GeneratedCode:
     folder: Path  # holds the source file, and is a root for includes
     formulas: dict[str, list[str]]  # of each operator that gets a new autograd kernel
     blame: Blame
@@ -50,7 +49,7 @@ class Generated:
         ]
 
 
-def generate(target: Target, rebased: Rebased, unpacked: UnpackedBase) -> Generated:
+def generate(target: Target, rebased: Rebased, unpacked: UnpackedBase) -> GeneratedCode:
     """Generate the C++ for the operators that the tree changes, or say why a graft cannot."""
     folder = target.folder / "generated"
     report = _run_generator(target, unpacked, folder)
@@ -70,28 +69,24 @@ def generate(target: Target, rebased: Rebased, unpacked: UnpackedBase) -> Genera
         )
     for name in report["unbound"]:
         log.warning("a graft makes no Python function for %s: call torch.ops.aten.%s", name, name)
-    return Generated(folder, report["formulas"], blame)
+    return GeneratedCode(folder, report["formulas"], blame)
 
 
 def _run_generator(target: Target, unpacked: UnpackedBase, folder: Path) -> dict[str, Any]:
     inputs = [target.tree_folder / path for path in layout.OPERATOR_FILES]
     inputs += sorted(_GENERATOR.glob("*.*"))
-    digests = [target.base.key, *(hashlib.sha256(p.read_bytes()).hexdigest() for p in inputs)]
+    digests = [target.base.key, *map(files.sha256, inputs)]
     stamp = folder / "inputs"  # written last
     if not stamp.exists() or stamp.read_text().split() != digests:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
+        stock = unpacked.folder / "torchgen/packaged"
         process.run(
-            [
-                sys.executable,
-                "-m",
-                "torchfork.build.graft.opgen",
-                unpacked.folder / "torchgen/packaged",
-                folder,
-            ],
+            [sys.executable, "-m", "torchfork.build.graft.opgen", stock, folder],
             cwd=target.tree_folder,
-            env={"PYTHONPATH": str(_GENERATOR.parents[3])},
+            env=process.OWN_MODULES,
             remedy=f"The torchgen of {target.pin.name} did not start; the cause is above.",
+            failure=BuildError,
         )
         stamp.write_text("\n".join(digests))
     report: dict[str, Any] = json.loads((folder / "report.json").read_bytes())
@@ -102,7 +97,7 @@ def _check_operator_lists(rebased: Rebased, blame: Blame, generated: Collection[
     """Of changes to the generator itself, allow only listing an operator that it is run for."""
     path = layout.OPERATOR_LISTS
     before, after = (
-        rebased.tree.repo.text("show", f"{revision}:{path}").splitlines()
+        rebased.repo.text("show", f"{revision}:{path}").splitlines()
         for revision in (UPSTREAM, rebased.snapshot)
     )
     allowed = {f'+"{name.partition(".")[0]}",' for name in generated}

@@ -1,21 +1,25 @@
-"""`build`: upstream's official wheel, with the stack grafted onto it."""
+"""The graft: upstream's official wheel, with the stack grafted onto it."""
 
 import logging
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from packaging.tags import Tag
 from packaging.version import Version
 
-from torchfork.build import manifest
-from torchfork.build.graft import operators
-from torchfork.build.graft.extension import build_extension
+from torchfork.build import ccache, manifest
+from torchfork.build.graft import operators, preflight
+from torchfork.build.graft.extension import Extension, build_extension, missing_symbols
 from torchfork.build.graft.manylinux import platform_tag
-from torchfork.stack.rebase import Rebased
+from torchfork.stack.results import Rebased
 from torchfork.stack.tree import UPSTREAM
 from torchfork.target.target import Target
 from torchfork.target.toolchain import Toolchain
-from torchfork.upstream import layout
+from torchfork.upstream import base, layout
 from torchfork.upstream.base import UnpackedBase
 from torchfork.upstream.layout import Role
 from torchfork.util import files, wheel
@@ -24,55 +28,115 @@ from torchfork.util.errors import GraftError
 log = logging.getLogger(__name__)
 
 
-def graft(target: Target, rebased: Rebased, toolchain: Toolchain) -> Path:
-    """Build the tree as it stands into a wheel in `dist/`, and return that wheel."""
-    statuses = rebased.tree.repo.changes(UPSTREAM, rebased.snapshot)
-    roles = {path: layout.role(path, is_new=status == "A") for path, status in statuses.items()}
-    _refuse_what_needs_source(target, rebased, roles)
+@dataclass(frozen=True)
+class Graft:
+    """See `Route`."""
 
-    unpacked = target.base.unpack(target.project.cache)
-    sources = [path for path, role in roles.items() if role is Role.COMPILED]
-    has_operators = Role.GENERATED in roles.values()
-    generated = operators.generate(target, rebased, unpacked) if has_operators else None
-    extension = build_extension(target, toolchain, unpacked, sources, generated)
+    target: Target
+    compile_flags: tuple[str, ...] = ()  # beside the user's
+    link_flags: tuple[str, ...] = ()
+    title: ClassVar[str] = "graft"
+    has_bundle: ClassVar[bool] = True
 
-    version = manifest.fork_version(target, manifest.stack_hash(rebased, toolchain))
-    tag = _tag(target, unpacked, extension.path)
-    dist_info = f"torch-{version}.dist-info"
-    changes = {
-        layout.wheel_path(path): (
-            None if statuses[path] == "D" else (rebased.tree.path / path).read_bytes()
+    @cached_property
+    def toolchain(self) -> Toolchain:
+        return Toolchain.find(self.target.python, self.compile_flags, self.link_flags)
+
+    def prepare(self) -> None:
+        ccache.provide(self.target.project.cache)
+        log.debug("The compiler is %s", self.toolchain.version)
+
+    def checks(self) -> dict[str, Callable[[], str]]:
+        return preflight.checks(self.target)
+
+    def build(self, rebased: Rebased) -> Path:
+        target = self.target
+        statuses = rebased.repo.changes(UPSTREAM, rebased.snapshot)
+        roles = {path: layout.role(path, is_new=status == "A") for path, status in statuses.items()}
+        _refuse_what_needs_source(target, rebased, roles)
+
+        unpacked = target.base.unpack(target.project.cache)
+        extension = self._compile(rebased, unpacked, roles)
+        version = manifest.fork_version(target, target.base.version, self._hash(rebased))
+        tag = _tag(target, unpacked, extension.path)
+        dist_info = f"torch-{version}.dist-info"
+        changes = {
+            layout.wheel_path(path): (
+                None if statuses[path] == "D" else (rebased.repo.path / path).read_bytes()
+            )
+            for path, role in roles.items()
+            if role in (Role.PACKAGED, Role.GENERATED)
+        }
+        changes |= _renamed(unpacked, dist_info, version, tag)
+        changes[layout.EXTENSION + target.python.extension_suffix] = extension.path.read_bytes()
+        changes[layout.MANIFEST] = self._manifest(rebased, version, extension)
+
+        path = target.project.dist / f"torch-{version}-{tag}.whl"
+        with files.locked(target.project.work / "dist"):
+            is_new = wheel.derive(path, target.base.wheel, unpacked.record, dist_info, changes)
+            _remove_superseded(path, target, version)
+        log.info("%s %s", "Built" if is_new else "Up to date:", path)
+        return path
+
+    def baseline(self) -> tuple[Path, wheel.Record]:
+        return self.target.base.wheel, self.target.base.unpack(self.target.project.cache).record
+
+    def foundation(self, built: Path) -> list[str]:
+        return [self.target.base.key, str(self.target.base.site_packages or "")]
+
+    def companions(self) -> list[str]:
+        torchvision = self.target.pin.torchvision
+        return [f"torchvision=={torchvision}"] if torchvision else []
+
+    def discard(self) -> None:
+        base.discard(
+            self.target.pin, self.target.python, self.target.project.cache, keep_wheel=False
         )
-        for path, role in roles.items()
-        if role in (Role.PACKAGED, Role.GENERATED)
-    }
-    changes |= _renamed(unpacked, dist_info, version, tag)
-    changes[layout.EXTENSION + target.python.extension_suffix] = extension.path.read_bytes()
-    changes[layout.MANIFEST] = manifest.render_manifest(target, rebased, toolchain, extension)
 
-    path = target.project.dist / f"torch-{version}-{tag}.whl"
-    with files.locked(target.project.work / "dist"):
-        is_new = wheel.derive(
-            path,
-            base=target.base.wheel,
-            base_record=unpacked.record,
-            new_dist_info=dist_info,
-            changes=changes,
+    def _compile(
+        self, rebased: Rebased, unpacked: UnpackedBase, roles: dict[str, Role]
+    ) -> Extension:
+        sources = [path for path, role in roles.items() if role is Role.COMPILED]
+        has_operators = Role.GENERATED in roles.values()
+        code = operators.generate(self.target, rebased, unpacked) if has_operators else None
+        generated = code.folder if code else None
+        extension = build_extension(self.target, self.toolchain, unpacked, sources, generated)
+        if missing := missing_symbols(extension):
+            cause = "the overlay uses what it does not define and this torch does not export:"
+            raise GraftError("\n".join([cause, *missing, *(code.explain(missing) if code else [])]))
+        return extension
+
+    def _hash(self, rebased: Rebased) -> str:
+        """Name the patches and the overlay, and anything done to them: tree edits, extra flags."""
+        return manifest.short_hash(
+            [result.sha256 for result in rebased.patches],
+            rebased.overlay,
+            rebased.snapshot if rebased.edits else None,
+            self.toolchain.extra_compile_flags,
+            self.toolchain.extra_link_flags,
         )
-        _remove_superseded(path, target, version)
-    log.info("%s %s", "Built" if is_new else "Up to date:", path)
-    return path
+
+    def _manifest(self, rebased: Rebased, version: Version, extension: Extension) -> bytes:
+        stock = self.target.base
+        inputs = {"base": {"version": str(stock.version), "cuda": stock.cuda and str(stock.cuda)}}
+        tools = {
+            "compiler": self.toolchain.version,
+            "python": self.target.python.version,
+            "compile_flags": extension.compile_flags,
+            "link_flags": extension.link_flags,
+        }
+        return manifest.render(self.target, rebased, version, "graft", inputs, tools)
 
 
 def _refuse_what_needs_source(target: Target, rebased: Rebased, roles: dict[str, Role]) -> None:
     culprits = dict.fromkeys(roles, "the overlay") | dict.fromkeys(rebased.edits, "the tree")
     refused = []
-    for outcome in rebased.outcomes:
-        culprits |= dict.fromkeys(outcome.paths, outcome.patch.name)
+    for result in rebased.patches:
+        culprits |= dict.fromkeys(result.paths, result.patch.name)
         refused += [
-            f"{outcome.patch.name} changes {path}"
-            for path in sorted(outcome.missing)
-            if layout.is_native(path) or not outcome.patch.build_wiring
+            f"{result.patch.name} changes {path}"
+            for path in sorted(result.trouble)
+            if layout.is_native(path) or not result.patch.build_wiring
         ]
     refused += [f"{culprits[p]} changes {p}" for p in roles if roles[p] is Role.SOURCE_ONLY]
     if refused:
@@ -85,13 +149,13 @@ def _refuse_what_needs_source(target: Target, rebased: Rebased, roles: dict[str,
         )
 
 
-def _tag(target: Target, base: UnpackedBase, module: Path) -> Tag:
-    python, bundled = target.python, base.folder / "torch/lib"
+def _tag(target: Target, stock: UnpackedBase, module: Path) -> Tag:
+    python, bundled = target.python, stock.folder / "torch/lib"
     platform = platform_tag(module, target.base.tags, bundled, python.machine)
     return Tag(python.tag, python.abi, platform)
 
 
-def _renamed(base: UnpackedBase, dist_info: str, version: Version, tag: Tag) -> dict[str, bytes]:
+def _renamed(stock: UnpackedBase, dist_info: str, version: Version, tag: Tag) -> dict[str, bytes]:
     """Return the files of the base that state its version or tag, stating ours instead."""
 
     def edited(path: Path, lines: str, replacement: str) -> bytes:
@@ -99,11 +163,11 @@ def _renamed(base: UnpackedBase, dist_info: str, version: Version, tag: Tag) -> 
 
     return {
         f"{dist_info}/METADATA": edited(
-            base.dist_info / "METADATA", r"^Version: \S+", f"Version: {version}"
+            stock.dist_info / "METADATA", r"^Version: \S+", f"Version: {version}"
         ),
-        f"{dist_info}/WHEEL": edited(base.dist_info / "WHEEL", r"(^Tag: .*\n?)+", f"Tag: {tag}\n"),
+        f"{dist_info}/WHEEL": edited(stock.dist_info / "WHEEL", r"(^Tag: .*\n?)+", f"Tag: {tag}\n"),
         layout.VERSION_FILE: edited(
-            base.folder / layout.VERSION_FILE, r"^__version__ = .*", f"__version__ = '{version}'"
+            stock.folder / layout.VERSION_FILE, r"^__version__ = .*", f"__version__ = '{version}'"
         ),
     }
 

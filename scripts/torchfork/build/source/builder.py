@@ -16,16 +16,14 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchfork.build.source import ccache
-from torchfork.build.source import progress as watch
-from torchfork.config.profiles import GIB
+from torchfork.build.source import ccache, progress
 from torchfork.stack.tree import UPSTREAM
 from torchfork.target.source import SourceTarget
-from torchfork.target.toolchain import job_count
 from torchfork.upstream import debian, layout
 from torchfork.util import files, process
 from torchfork.util.errors import BuildError
 from torchfork.util.interpreter import Interpreter
+from torchfork.util.machine import GIB, job_count
 from torchfork.util.repository import Repository
 
 if sys.version_info >= (3, 11):
@@ -74,7 +72,7 @@ class Builder:
             "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
             "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
             "CMAKE_GENERATOR": "Ninja",
-            "NINJA_STATUS": watch.NINJA_STATUS,
+            "NINJA_STATUS": progress.NINJA_STATUS,
             "SKBUILD_BUILD_DIR": self.cmake_folder.name,
             # The fork's version goes in afterwards, so that a new one recompiles nothing.
             "PYTORCH_BUILD_VERSION": str(target.pin.release),
@@ -96,7 +94,7 @@ class Builder:
         statistics = ccache.statistics_file(self.target)
         statistics.unlink(missing_ok=True)
         try:
-            watch.run(self.command, cwd=self.checkout, env=env, log_file=log_file)
+            progress.run(self.command, cwd=self.checkout, env=env, log_file=log_file)
         finally:
             log.info("%s", ccache.summary(statistics))
         return next(self.output.glob("*.whl"))
@@ -156,8 +154,7 @@ class Builder:
         stamp = self.cmake_folder / "torchfork.json"
         if not _holds(stamp, wanted):
             (self.cmake_folder / "CMakeCache.txt").unlink(missing_ok=True)
-            with files.replacing(stamp) as file:
-                file.write(wanted)
+            files.write(stamp, wanted)
 
 
 def tree_to_build(target: SourceTarget, repo: Repository, revision: str) -> str:

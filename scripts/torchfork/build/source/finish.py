@@ -1,7 +1,5 @@
 """From the wheel that upstream's build made to the fork's: its version, manifest and checks."""
 
-import hashlib
-import json
 import re
 import tempfile
 from pathlib import Path
@@ -11,7 +9,7 @@ from packaging.version import Version
 
 from torchfork.build import manifest
 from torchfork.build.source.builder import Builder, tree_to_build
-from torchfork.stack.rebase import Rebased
+from torchfork.stack.results import Rebased
 from torchfork.stack.tree import UPSTREAM
 from torchfork.target.source import SourceTarget
 from torchfork.upstream import layout
@@ -23,59 +21,49 @@ from torchfork.util.repository import Repository
 def build_hash(target: SourceTarget, content: str, compiler: str) -> str:
     """Name all that goes into a wheel. `content` is git's name for the files."""
     built = tree_to_build(target, Repository(target.tree_folder), content)
-    parts = [built, target.configuration, compiler]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
+    return manifest.short_hash(built, target.configuration, compiler)
 
 
-def version_prefix(target: SourceTarget) -> str:
-    """Return how the version of every build of this release and profile begins."""
-    return manifest.version_prefix(Version(f"{target.pin.release}+src.{target.profile.name}"))
+def unpatched_version(target: SourceTarget) -> Version:
+    """What the fork's version is built on, as a graft's is on that of its base."""
+    return Version(f"{target.pin.release}+src.{target.profile.name}")
 
 
-def fork_version(target: SourceTarget, stack: str) -> Version:
-    return Version(f"{version_prefix(target)}{target.project.series.revision}.h{stack}")
-
-
-def brand(target: SourceTarget, rebased: Rebased, raw: Path, compiler: str) -> Path:
+def stamp(
+    target: SourceTarget, rebased: Rebased, raw: Path, version: Version, compiler: str
+) -> Path:
     """Write `raw` again, beside itself, with the fork's version and manifest."""
-    stack = build_hash(target, rebased.snapshot, compiler)
-    version = fork_version(target, stack)
     dist_info = f"torch-{version}.dist-info"
     with ZipFile(raw) as archive:
         record = wheel.read_record(archive)
-        metadata = archive.read(f"{wheel.dist_info(archive)}/METADATA")
+        metadata = wheel.read_info(archive, "METADATA")
         version_py = archive.read(layout.VERSION_FILE).decode()
     for name, value in {"__version__": version, "git_version": target.pin.commit}.items():
         version_py = re.sub(rf"(?m)^{name} = .*", f"{name} = '{value}'", version_py)
     cuda = re.search(r"""(?m)^cuda\b.*= ['"](.*)['"]$""", version_py)
 
-    description = {
-        "format": 1,
-        "version": str(version),
-        "route": "source",
-        "pin": {"name": target.pin.name, "commit": target.pin.commit},
+    inputs = {
         "base": {"version": str(target.pin.release), "cuda": cuda and cuda[1]},
         "source": {"kind": target.origin.kind, "key": target.origin.key},
         "profile": {"name": target.profile.name, "env": target.configuration},
-        **manifest.describe_stack(target, rebased, stack),
-        "toolchain": {"compiler": compiler, "python": target.python.version},
     }
+    tools = {"compiler": compiler, "python": target.python.version}
     changes = {
         f"{dist_info}/METADATA": re.sub(
             rb"(?m)^Version: \S+", f"Version: {version}".encode(), metadata, count=1
         ),
         layout.VERSION_FILE: version_py.encode(),
-        layout.MANIFEST: (json.dumps(description, indent=2) + "\n").encode(),
+        layout.MANIFEST: manifest.render(target, rebased, version, "source", inputs, tools),
     }
     path = raw.with_name(f"torch-{version}-{raw.name.split('-', 2)[2]}")
-    wheel.derive(path, base=raw, base_record=record, new_dist_info=dist_info, changes=changes)
+    wheel.derive(path, raw, record, dist_info, changes)
     return path
 
 
 def check_contents(builder: Builder, rebased: Rebased, built: Path) -> None:
     """Raise unless each file that the stack adds was packed or compiled."""
     target = builder.target
-    statuses = rebased.tree.repo.changes(UPSTREAM, rebased.snapshot)
+    statuses = rebased.repo.changes(UPSTREAM, rebased.snapshot)
     compiled = builder.compiled_files()
     problems = []
     with ZipFile(built) as archive:

@@ -9,18 +9,17 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from torchfork.config.profiles import GIB
-from torchfork.target import toolchain
 from torchfork.target.source import SourceTarget
 from torchfork.upstream import debian
-from torchfork.util import process
+from torchfork.util import files, machine, process
 from torchfork.util.errors import CommandError, MachineError
+from torchfork.util.machine import GIB
 
 _OLDEST_CCACHE = Version("4.7")  # for remote storage under that name
 _OLDEST_CCACHE_FOR_NVCC = Version("4.8.3")  # earlier ones mishandle -Xcompiler
 
 
-def check(target: SourceTarget) -> None:
+def check(target: SourceTarget) -> str:
     """Raise with everything that this machine lacks for the build."""
     checks = [_compilers, _cuda, _debian, _ccache, _room]
     if problems := [problem for each in checks for problem in each(target)]:
@@ -29,6 +28,19 @@ def check(target: SourceTarget) -> None:
             + "".join(f"  - {problem}\n" for problem in problems)
             + "ci/builder/setup installs the tools; see docs/source-build.md."
         )
+    return f"all that the profile {target.profile.name} needs"
+
+
+def check_source(target: SourceTarget) -> str:
+    origin = target.origin
+    if origin.is_at_hand:
+        return f"{origin.kind}, on this machine"
+    if target.project.offline:
+        raise MachineError(
+            "it is not in the cache, and TORCHFORK_OFFLINE is set. Unset it, or name a local copy "
+            "with --mirror."
+        )
+    return f"{origin.kind}, to be downloaded (not tried)"
 
 
 def compiler(target: SourceTarget) -> list[str]:
@@ -98,7 +110,7 @@ def _ccache(target: SourceTarget) -> Iterator[str]:
 
 def _room(target: SourceTarget) -> Iterator[str]:
     profile, folder = target.profile, target.build_folder
-    room = shutil.disk_usage(next(path for path in folder.parents if path.exists())).free
+    room = shutil.disk_usage(files.nearest(folder.parent)).free
     if folder.exists():  # a build that goes on has its part already
         room += int(process.capture(["du", "-sk", folder]).split()[0]) * 1024
     if room < profile.disk_gib * GIB:
@@ -106,9 +118,9 @@ def _room(target: SourceTarget) -> Iterator[str]:
             f"{room / GIB:.1f} GiB of disk for {target.project.work}, and the profile asks for "
             f"{profile.disk_gib}; make room, or set TORCHFORK_WORK"
         )
-    if toolchain.memory() < profile.memory_per_job_gib * GIB:
+    if machine.memory() < profile.memory_per_job_gib * GIB:
         yield (
-            f"{toolchain.memory() / GIB:.1f} GiB of memory, and the profile asks for "
+            f"{machine.memory() / GIB:.1f} GiB of memory, and the profile asks for "
             f"{profile.memory_per_job_gib} for a single job"
         )
 

@@ -1,18 +1,15 @@
 """Build, and run `python -m bench` in the wheel; other arguments go to it."""
 
-import argparse
+from dataclasses import dataclass
 
-from torchfork.cli import options as arguments
-from torchfork.tasks import pipeline as steps
+from torchfork.cli.options import OnPin
+from torchfork.tasks import pipeline
 from torchfork.testing import suites
 
-FORWARDS = True
 
+@dataclass(frozen=True, kw_only=True)
+class Command(OnPin):
+    takes_rest = True
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_target_arguments(parser)
-
-
-def run(options: argparse.Namespace) -> None:
-    target = arguments.select_target(options)
-    suites.bench(target.project, steps.build_and_install(target), options.rest)
+    def run(self) -> None:
+        suites.bench(self.project, pipeline.build_and_install(self.select()), self.rest)

@@ -1,14 +1,12 @@
 """Rebase, and build the tree into a wheel in dist/."""
 
-import argparse
+from dataclasses import dataclass
 
-from torchfork.tasks import choice as destination
-from torchfork.tasks import pipeline as steps
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    destination.add_arguments(parser)
+from torchfork.cli.options import OnRevision
+from torchfork.tasks import pipeline
 
 
-def run(options: argparse.Namespace) -> None:
-    steps.build(destination.select(options, is_for_build=True))
+@dataclass(frozen=True, kw_only=True)
+class Command(OnRevision):
+    def run(self) -> None:
+        pipeline.build(self.select())

@@ -1,17 +1,17 @@
 """Add a release as a pin, test the stack on it, and make it the default if all passes."""
 
-import argparse
+from dataclasses import dataclass
 
-from torchfork.cli import options as arguments
+from torchfork.cli.options import PYTHON, OnProject, option
 from torchfork.tasks.bump import bump
+from torchfork.tasks.choice import Choice
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("version", metavar="VERSION", help="such as 2.16.0, or a pin")
-    parser.add_argument("--base", help="instead of downloading torch, use this wheel of VERSION")
-    parser.add_argument("--python", help="the interpreter to build for (default: this one)")
+@dataclass(frozen=True, kw_only=True)
+class Command(OnProject):
+    version: str = option("such as 2.16.0, or a pin", spelling="version", metavar="VERSION")
+    base: str | None = option("instead of downloading torch, use this wheel of VERSION")
+    python: str | None = option(PYTHON)
 
-
-def run(options: argparse.Namespace) -> None:
-    project = arguments.select_project(options)
-    bump(project, options.version, base=options.base, python=options.python)
+    def run(self) -> None:
+        bump(self.project, self.version, Choice(base=self.base, python=self.python))

@@ -1,17 +1,14 @@
 """Write the tree's commits back to patches/ and overlay/."""
 
-import argparse
+from dataclasses import dataclass
 
-from torchfork.cli import options as arguments
+from torchfork.cli.options import OnPin, flag
 from torchfork.stack.export.from_tree import export
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_target_arguments(parser)
-    parser.add_argument(
-        "--check", action="store_true", help="write nothing, and fail if there is anything to write"
-    )
+@dataclass(frozen=True, kw_only=True)
+class Command(OnPin):
+    check: bool = flag("write nothing, and fail if there is anything to write")
 
-
-def run(options: argparse.Namespace) -> None:
-    export(arguments.select_target(options), check=options.check)
+    def run(self) -> None:
+        export(self.select().target, check=self.check)

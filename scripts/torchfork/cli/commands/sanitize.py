@@ -1,25 +1,21 @@
 """Run long random programs under ASan and UBSan; other arguments name other tests."""
 
-import argparse
+from dataclasses import dataclass
 
-from torchfork.cli import options as arguments
-from torchfork.target.toolchain import Toolchain
-from torchfork.tasks import pipeline as steps
+from torchfork.cli.options import OnPin
+from torchfork.tasks import pipeline
 from torchfork.testing import sanitize, suites
 from torchfork.util.errors import ConfigError
 
-FORWARDS = True
 
+@dataclass(frozen=True, kw_only=True)
+class Command(OnPin):
+    takes_rest = True
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_target_arguments(parser)
-
-
-def run(options: argparse.Namespace) -> None:
-    target = arguments.select_target(options)
-    if target.has_whole_tree:
-        raise ConfigError("sanitize instruments a graft. Leave out --route source.")
-    target, toolchain = sanitize.instrument(target, Toolchain.find(target.python))
-    variables = sanitize.variables(toolchain)
-    python = steps.build_and_install(target, toolchain)
-    suites.test_dtr(target.project, python, options.rest or sanitize.TESTS, **variables)
+    def run(self) -> None:
+        if self.route == "source":
+            raise ConfigError("sanitize instruments a graft. Leave out --route source.")
+        graft = sanitize.instrument(self.select().target)
+        variables = sanitize.variables(graft.toolchain)
+        python = pipeline.build_and_install(graft)
+        suites.test_dtr(self.project, python, self.rest or sanitize.TESTS, **variables)

@@ -1,27 +1,26 @@
 """`import`: a branch of an existing fork becomes patches and an overlay. The fork is only read."""
 
 import logging
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-import yaml
 from tqdm import tqdm
 
 from torchfork.config.pins import Pin
 from torchfork.config.project import PINS, Project
 from torchfork.config.series import Series
-from torchfork.stack.commits import Chain, Change, DoesNotApply
+from torchfork.stack.commits import Change, CommitChain, DoesNotApply
 from torchfork.stack.draft import Draft, File
-from torchfork.stack.export.plan import Plan
-from torchfork.stack.export.split import Splitter, list_files, read_file
-from torchfork.stack.patchfile import neutral, read_commits
-from torchfork.util import files, process
+from torchfork.stack.export.change import StackChange
+from torchfork.stack.export.split import Splitter, read_file
+from torchfork.stack.patchfile import read_commits, without_settings
+from torchfork.util import files, process, yamledit
 from torchfork.util.errors import CommandError, ConfigError, ConflictError
 from torchfork.util.repository import Repository
+from torchfork.util.yamledit import Editor
 
 log = logging.getLogger(__name__)
 
@@ -41,21 +40,21 @@ def import_branch(
             count,
             fork.text("describe", "--tags", "--always", base),
         )
-        plan = Plan(project, Draft(project.stack))
-        with neutral(fork) as repo:
-            _collect(plan, repo, base, _straightened(repo, base, tip))
+        change = StackChange(project, Draft(project.stack))
+        with without_settings(fork) as repo:
+            _collect(change, repo, base, _straightened(repo, base, tip))
         pin = next((pin for pin in _pins(project) if pin.commit == base), None)
         if alone and not (project.stack / PINS).exists():
-            plan.draft.put(PINS, File(_pins_file(project, fork, base, pin)))
+            change.draft.put(PINS, File(_pins_file(project, fork, base, pin)))
         elif pin is None:
             log.warning(
                 "%s starts from %s, which is no pin, so its patches may conflict", branch, base[:10]
             )
 
-        changes = "\n".join(plan.draft.describe())
-        with plan.draft.staged() as staging:
+        changes = "\n".join(change.draft.describe())
+        with change.draft.staged() as staging:
             project.with_stack(staging)  # it must load
-            plan.draft.commit(staging)
+            change.draft.commit(staging)
     log.info(
         "%s", f"Imported into {project.stack}:\n{changes}" if changes else "Nothing to import."
     )
@@ -79,7 +78,7 @@ def _cloned(place: str, work: Path) -> Iterator[Repository]:
 
 def _alone(project: Project) -> Project:
     if not project.series.path.exists():
-        return replace(project, series=Series(project.series.path, 0, (), ()))
+        return replace(project, series=Series.blank(project.series.path, is_on_top=False))
     if project.series.is_on_top or project.stack == project.root:
         raise ConfigError(f"--alone starts a stack, and {project.stack} has one. Use --stack DIR.")
     return project
@@ -119,7 +118,7 @@ def _straightened(repo: Repository, base: str, tip: str) -> str:
     if not repo.text("rev-list", "--merges", span):
         return tip
     options = ["--reverse", "--topo-order", "--no-merges", "--min-parents=1"]
-    with Chain.starting_at(repo, base) as chain:
+    with CommitChain.starting_at(repo, base) as chain:
         for commit in tqdm(repo.text("rev-list", *options, span).split(), "Rebasing", disable=None):
             try:
                 chain.apply(Change.from_commit(repo, commit))
@@ -136,31 +135,30 @@ def _straightened(repo: Repository, base: str, tip: str) -> str:
     )
 
 
-def _collect(plan: Plan, repo: Repository, base: str, tip: str) -> None:
-    splitter = Splitter(repo, set(list_files(repo, base)))
+def _collect(change: StackChange, repo: Repository, base: str, tip: str) -> None:
+    splitter = Splitter(repo, set(repo.list_files(base)))
     total = int(repo.text("rev-list", "--count", f"{base}..{tip}"))
     commits = tqdm(read_commits(repo, base, tip), "Importing", total, disable=None)
-    names = [plan.add_patch(c) for c in map(splitter.patch_part, commits) if c.mail.sections]
+    names = [change.add_patch(c) for c in map(splitter.patch_part, commits) if c.patch.sections]
     for path, entry in splitter.overlay(tip).items():
         name, file = f"overlay/{path}", read_file(repo, entry)
-        if plan.draft.current(name) not in (None, file):
+        if change.draft.current(name) not in (None, file):
             raise ConflictError(
-                f"{plan.draft.stack / name} exists, and the branch has another. Nothing was "
+                f"{change.draft.stack / name} exists, and the branch has another. Nothing was "
                 "written. Move that file away, or import into a new folder with --stack."
             )
-        plan.draft.put(name, file)
-    plan.put_in_order(names)
+        change.draft.put(name, file)
+    change.put_in_order(names)
 
 
 def _pins_file(project: Project, fork: Repository, base: str, pin: Pin | None) -> bytes:
     """Return pins whose default is `base`: ours if it is among them, or else just that one."""
     if pin:
-        default = f"default: {pin.name}".encode()
-        return re.sub(rb"(?m)^default:[^\r\n]*", default, project.pins.path.read_bytes())
+        ours = Editor(project.pins.path)
+        ours.set([], "default", pin.name)
+        return bytes(ours)
     has_version = fork.succeeds("cat-file", "-e", f"{base}:version.txt")
     version = fork.text("cat-file", "blob", f"{base}:version.txt") if has_version else "0"
     git = {"git": project.pins.git} if project.pins.git else {}
     pins = {"base": {"commit": base, "version": version}}
-    return yaml.safe_dump(
-        {"format": 1, "default": "base", **git, "pins": pins}, sort_keys=False
-    ).encode()
+    return yamledit.dump({"format": 1, "default": "base", **git, "pins": pins}).encode()

@@ -12,11 +12,18 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from torchfork.stack.commits import Chain, Change, DoesNotApply
+from torchfork.stack.commits import Change, CommitChain, DoesNotApply
 from torchfork.stack.draft import Draft, File
-from torchfork.stack.export.plan import Plan
-from torchfork.stack.export.split import Splitter, list_files, read_file
-from torchfork.stack.patchfile import Commit, Mail, Section, net_lines, neutral, read_commits
+from torchfork.stack.export.change import StackChange
+from torchfork.stack.export.split import Splitter, read_file
+from torchfork.stack.patchfile import (
+    Commit,
+    PatchFile,
+    Section,
+    net_lines,
+    read_commits,
+    without_settings,
+)
 from torchfork.stack.rebase import OVERLAY, TOP_OVERLAY, commit_stack
 from torchfork.stack.tree import STACK, UPSTREAM, Tree
 from torchfork.target.target import Target
@@ -39,8 +46,10 @@ def export(target: Target, *, check: bool) -> None:
         target = replace(target, project=target.project.refreshed())
         tree = Tree.open(target)
         head = tree.repo.resolve("HEAD")
-        with neutral(tree.repo) as repo:
-            draft = _Export(target, tree, repo, Plan(target.project, Draft(stack))).draft(head)
+        with without_settings(tree.repo) as repo:
+            draft = _Export(target, tree, repo, StackChange(target.project, Draft(stack))).draft(
+                head
+            )
         if uncommitted := tree.repo.changes(head, tree.snapshot()):
             log.warning("not committed, so in the tree only: %s", ", ".join(uncommitted))
         changes = "\n".join(draft.describe())
@@ -66,7 +75,7 @@ def _rehearse(target: Target, tree: Tree) -> str:
     # They may differ by what was edited in the stack's files meanwhile, and by nothing else.
     if doubtful := frozenset(repo.changes(STACK, "HEAD").keys() & repo.changes("HEAD", tip)):
         whole = repo.text("commit-tree", "-m", "All edits", "-p", STACK, "HEAD^{tree}")
-        with Chain.starting_at(repo, tip) as chain:
+        with CommitChain.starting_at(repo, tip) as chain:
             try:
                 is_lost = chain.apply(Change.from_commit(repo, whole), only=doubtful)
             except DoesNotApply:
@@ -84,19 +93,19 @@ def _rehearse(target: Target, tree: Tree) -> str:
 class _Export:
     target: Target
     tree: Tree
-    repo: Repository  # the neutral one
-    plan: Plan
+    repo: Repository  # from `without_settings`
+    change: StackChange
 
     def draft(self, head: str) -> Draft:
         stack = self.tree.repo.resolve(STACK)
         base = self._base(stack, head)
         if head == stack:
-            return self.plan.draft
+            return self.change.draft
         *old, closing = read_commits(self.repo, base, stack)
         if not all(commit.digest for commit in old):
             raise self._needs_rebase()
-        owned = set(list_files(self.repo, base))
-        owned.update(section.new for commit in old for section in commit.mail.sections)
+        owned = set(self.repo.list_files(base))
+        owned.update(section.new for commit in old for section in commit.patch.sections)
         before = Splitter(self.repo, owned).overlay(stack)
 
         splitter = Splitter(self.repo, owned, frozenset(before))
@@ -108,8 +117,8 @@ class _Export:
                 f"{_UNTOUCHED} Find the commit with\n  {self.tree.command('reflog')}"
             )
         self._export_overlay(before, after)
-        self._export_patches(old, [commit for commit in new if commit.mail.sections])
-        return self.plan.draft
+        self._export_patches(old, [commit for commit in new if commit.patch.sections])
+        return self.change.draft
 
     def _base(self, stack: str, head: str) -> str:
         """Return the commit above which the tree belongs to the stack that is written to."""
@@ -131,9 +140,12 @@ class _Export:
     def _export_overlay(self, before: dict[str, str], after: dict[str, str]) -> None:
         for path in sorted({path for path, _ in before.items() ^ after.items()}):
             name, file = f"overlay/{path}", read_file(self.repo, after.get(path))
-            if self.plan.draft.current(name) not in (file, read_file(self.repo, before.get(path))):
+            if self.change.draft.current(name) not in (
+                file,
+                read_file(self.repo, before.get(path)),
+            ):
                 raise self._edited_twice(name)
-            self.plan.draft.put(name, file)
+            self.change.draft.put(name, file)
 
     def _export_patches(self, old: Sequence[Commit], new: Sequence[Commit]) -> None:
         origins = _origins(old, new)
@@ -145,11 +157,11 @@ class _Export:
                 self._revise(origin, commit)
                 wanted.append(str(origin.name))
             else:
-                wanted.append(self.plan.add_patch(commit, in_use=known))
+                wanted.append(self.change.add_patch(commit, in_use=known))
         dropped = [str(c.name) for c in old if c.name not in wanted and not self._revise(c, None)]
 
         # If the tree has not changed the order, that of the file holds, whatever it is now.
-        listed = self.plan.listed
+        listed = self.change.listed
         common = set(known) & set(wanted) & set(listed)
         was, now, file = ([n for n in names if n in common] for names in (known, wanted, listed))
         if now != was and file not in (was, now):
@@ -158,11 +170,11 @@ class _Export:
         wanted = [
             next(order) if n in common else n for n in wanted if n in common or n not in known
         ]
-        self.plan.put_in_order(wanted, dropped)
+        self.change.put_in_order(wanted, dropped)
 
     def _revise(self, old: Commit, new: Commit | None) -> bool:
         """Change the file of `old` to hold `new` in its place. Return whether a file remains."""
-        if new and new.mail.header == old.mail.header and _gists(new.mail) == _gists(old.mail):
+        if new and new.patch.header == old.patch.header and _gists(new.patch) == _gists(old.patch):
             return True
         name = f"patches/{old.name}"
         patch = next((p for p in self.target.project.series.patches if p.name == old.name), None)
@@ -171,35 +183,35 @@ class _Export:
                 raise self._edited_twice(name)
             return False
         try:
-            stored = Mail.parse(self.repo, patch.read())
+            stored = PatchFile.parse(self.repo, patch.read())
             if not stored.sections:
                 raise ValueError
         except ValueError:
             raise ConfigError(f"{patch.path}: write it with `git format-patch`.") from None
 
         is_as_rebased = patch.digest() == old.digest
-        fresh = new.mail if new else Mail(stored.header, ())
+        fresh = new.patch if new else PatchFile(stored.header, ())
         sections = tuple(self._merge(old, stored, fresh, is_checked=is_as_rebased))
-        file = File(bytes(Mail(fresh.header, sections))) if sections else None
-        if not is_as_rebased and file != self.plan.draft.current(name):
+        file = File(bytes(PatchFile(fresh.header, sections))) if sections else None
+        if not is_as_rebased and file != self.change.draft.current(name):
             raise self._edited_twice(name)
-        self.plan.draft.put(name, file)
+        self.change.draft.put(name, file)
         if sections and not new:
             lacking = ", ".join(section.new for section in sections)
             log.warning("%s stays, with only what this tree does not show: %s", old.name, lacking)
         return bool(sections)
 
     def _merge(
-        self, old: Commit, stored: Mail, fresh: Mail, *, is_checked: bool
+        self, old: Commit, stored: PatchFile, fresh: PatchFile, *, is_checked: bool
     ) -> Iterator[Section]:
         """See Note [Only the difference is written]."""
-        on_disk, before, after = stored.by_file(), old.mail.by_file(), fresh.by_file()
-        old_gists, new_gists = _gists(old.mail), _gists(fresh)
+        on_disk, before, after = stored.by_file(), old.patch.by_file(), fresh.by_file()
+        old_gists, new_gists = _gists(old.patch), _gists(fresh)
         # If the commit pairs renamed files otherwise than the patch, they have no part in common.
         regrouped = {
             path
-            for mail, other in ((stored, old.mail), (old.mail, stored))
-            for section in mail.sections
+            for patch_file, other in ((stored, old.patch), (old.patch, stored))
+            for section in patch_file.sections
             if section.old != section.new and _is_split(section, other)
             for path in (section.old, section.new)
         }
@@ -224,8 +236,8 @@ class _Export:
             raise ConflictError(f"{where} is not squashed yet. {_UNTOUCHED} Run\n  {redo}")
         if commit.subject in (OVERLAY, TOP_OVERLAY):
             raise ConflictError(
-                f"{where} changes {commit.mail.sections[0].old}, which takes a patch. {_UNTOUCHED} "
-                f"Reword the commit to say what the patch is for:\n  {redo}"
+                f"{where} changes {commit.patch.sections[0].old}, which takes a patch. "
+                f"{_UNTOUCHED} Reword the commit to say what the patch is for:\n  {redo}"
             )
 
     def _needs_rebase(self) -> ConflictError:
@@ -243,13 +255,15 @@ class _Export:
         )
 
 
-def _gists(mail: Mail) -> dict[str, list[bytes]]:
-    return {path: [section.gist for section in group] for path, group in mail.by_file().items()}
+def _gists(patch_file: PatchFile) -> dict[str, list[bytes]]:
+    return {
+        path: [section.gist for section in group] for path, group in patch_file.by_file().items()
+    }
 
 
-def _is_split(rename: Section, mail: Mail) -> bool:
-    """Whether `mail` deals with the file of `rename`, but not by the same rename."""
-    targets = {section.new for section in mail.sections if section.old == rename.old}
+def _is_split(rename: Section, patch_file: PatchFile) -> bool:
+    """Whether `patch_file` deals with the file of `rename`, but not by the same rename."""
+    targets = {section.new for section in patch_file.sections if section.old == rename.old}
     return bool(targets) and rename.new not in targets
 
 
@@ -257,7 +271,7 @@ def _origins(old: Sequence[Commit], new: Sequence[Commit]) -> dict[str, Commit]:
     """Map commits of HEAD to the commits of patches that they have come from."""
 
     def paths(commit: Commit) -> set[str]:
-        return set(commit.mail.by_file())
+        return set(commit.patch.by_file())
 
     origins: dict[str, Commit] = {}
     unclaimed = list(old)

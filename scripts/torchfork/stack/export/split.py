@@ -15,25 +15,25 @@ from torchfork.util.repository import Repository
 class Splitter:
     """Takes commits in order. A new file goes to the overlay unless a patch must carry it."""
 
-    repo: Repository  # from `mail.neutral`
+    repo: Repository  # from `without_settings`
     owned: set[str]  # the files that only a patch may change
     overlaid: frozenset[str] = frozenset()  # those that are known to be in the overlay
 
     def patch_part(self, commit: Commit) -> Commit:
         """Return `commit` without what it does to files of the overlay."""
-        touched = {section.new for section in commit.mail.sections}
+        touched = {section.new for section in commit.patch.sections}
         self.owned |= self._ignored(touched - self.owned - self.overlaid)
-        if any(s.new in self.owned and s.old not in self.owned for s in commit.mail.sections):
+        if any(s.new in self.owned and s.old not in self.owned for s in commit.patch.sections):
             # A patch cannot rename a file of the overlay, which comes after it.
             commit = read_commit(self.repo, commit.id, "--no-renames")
-        kept = tuple(filter(self._is_for_patch, commit.mail.sections))
+        kept = tuple(filter(self._is_for_patch, commit.patch.sections))
         self.owned.update(section.new for section in kept)
-        return replace(commit, mail=replace(commit.mail, sections=kept))
+        return replace(commit, patch=replace(commit.patch, sections=kept))
 
     def overlay(self, commit: str) -> dict[str, str]:
-        """Return the files of `commit` that no patch accounts for, as `list_files` does."""
+        """Return the files of `commit` that no patch accounts for, as git lists them."""
         return {
-            path: e for path, e in list_files(self.repo, commit).items() if path not in self.owned
+            path: e for path, e in self.repo.list_files(commit).items() if path not in self.owned
         }
 
     def _is_for_patch(self, section: Section) -> bool:
@@ -49,12 +49,6 @@ class Splitter:
                     name[2:] for name in repo.fields("check-ignore", "-z", "--stdin", stdin=names)
                 }
         return set()
-
-
-def list_files(repo: Repository, commit: str) -> dict[str, str]:
-    """Map each path to its mode, type and object, as one string."""
-    rows = (row.partition("\t") for row in repo.fields("ls-tree", "-r", "-z", commit))
-    return {path: entry for entry, _, path in rows}
 
 
 def read_file(repo: Repository, entry: str | None) -> File | None:

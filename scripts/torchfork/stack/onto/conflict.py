@@ -6,40 +6,44 @@ they were, so the maintainer's commits are safe, and going back is one checkout.
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 import shutil
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from torchfork.config.project import Project
 from torchfork.config.series import Patch
 from torchfork.stack.merge import Merge, unmerged
-from torchfork.stack.tree import Tree, tree_folders
+from torchfork.stack.tree import Tree
 from torchfork.util import files
 from torchfork.util.errors import ConflictError
 
 _FORMAT = 1
+_MERGE_KEYS = ("onto", "before", "after", "home")  # the file's names for the fields of a Merge
 _MARKER = re.compile(rb"(?m)^\+(<{7}|>{7})( |\r?$)")
 
 
 @dataclass(frozen=True)
-class Waiting:
+class PendingConflict:
     pin: str
     patch: str
     digest: str
     merge: Merge
     head: str  # the branch or commit to go back to
-    options: dict[str, str | None]  # those that select the tree
+    options: dict[str, Any]  # those that select the tree
     # False while the tree is being set up or put back: its files are then no resolution.
     is_open: bool = False
 
     @classmethod
-    def read(cls, tree: Tree) -> Waiting:
+    def read(cls, tree: Tree) -> PendingConflict:
         try:
             fields = json.loads(tree.conflict_file.read_bytes())
             if fields.pop("format") != _FORMAT:
                 raise ValueError("another version of torchfork wrote it")
-            return cls(**fields | {"merge": Merge(**fields["merge"])})
+            merge = Merge(*(fields["merge"][key] for key in _MERGE_KEYS))
+            return cls(**fields | {"merge": merge})
         except FileNotFoundError:
             raise ConflictError("another torchfork has ended the conflict meanwhile.") from None
         except (ValueError, KeyError, TypeError) as error:
@@ -53,14 +57,15 @@ class Waiting:
         return self.patch, self.digest
 
     def write(self, tree: Tree) -> None:
-        with files.replacing(tree.conflict_file) as file:
-            file.write(json.dumps({"format": _FORMAT, **asdict(self)}).encode())
+        merge = dict(zip(_MERGE_KEYS, dataclasses.astuple(self.merge), strict=True))
+        content = {"format": _FORMAT, **asdict(self), "merge": merge}
+        files.write(tree.conflict_file, json.dumps(content).encode())
 
 
 def find(project: Project, name: str | None) -> Tree:
     """Return the one tree in which a conflict waits, or that of the pin, tag or commit `name`."""
-    trees = [tree for tree in map(Tree.at, tree_folders(project)) if tree.conflict_file.exists()]
-    pins = [Waiting.read(tree).pin for tree in trees]
+    trees = [tree for tree in map(Tree.at, project.tree_folders()) if tree.conflict_file.exists()]
+    pins = [PendingConflict.read(tree).pin for tree in trees]
     if name is None and len(set(pins)) > 1:
         raise ConflictError(f"conflicts wait on {' and '.join(pins)}. Name one with --onto.")
     for tree, pin in zip(trees, pins, strict=True):
@@ -70,20 +75,20 @@ def find(project: Project, name: str | None) -> Tree:
     raise ConflictError(f"no conflict is waiting{where}. `rebase --onto` starts a rebase.")
 
 
-def begin(tree: Tree, pin: str, patch: Patch, merge: Merge, options: dict[str, str | None]) -> None:
+def begin(tree: Tree, pin: str, patch: Patch, merge: Merge, options: dict[str, Any]) -> None:
     """Put the conflict into the tree, which has no uncommitted edits."""
     repo = tree.repo
     head = repo.text("branch", "--show-current") or repo.resolve("HEAD")
-    waiting = Waiting(pin, patch.name, patch.digest(), merge, head, options)
-    waiting.write(tree)
+    pending = PendingConflict(pin, patch.name, patch.digest(), merge, head, options)
+    pending.write(tree)
     repo.run("checkout", "--detach", merge.onto)
     merge.run(repo, ours=pin, theirs=patch.name)
-    replace(waiting, is_open=True).write(tree)
+    replace(pending, is_open=True).write(tree)
 
 
-def resolution(tree: Tree, waiting: Waiting) -> str:
+def resolution(tree: Tree, pending: PendingConflict) -> str:
     """Return a git tree object of the tracked files, if nothing in them is left to resolve."""
-    repo, onto = tree.repo, waiting.merge.onto
+    repo, onto = tree.repo, pending.merge.onto
     if repo.text("branch", "--show-current") or not repo.is_ancestor(onto, "HEAD"):
         raise ConflictError(
             f"{tree.path} was switched away from the conflict. Give it up with --abort."
@@ -103,16 +108,16 @@ def resolution(tree: Tree, waiting: Waiting) -> str:
     return resolved
 
 
-def end(tree: Tree, waiting: Waiting) -> str:
+def end(tree: Tree, pending: PendingConflict) -> str:
     """Put the tree back as it was before the conflict. Return a ref that keeps what it held."""
     repo = tree.repo
-    if not waiting.is_open:  # a run was killed, and perhaps its git
+    if not pending.is_open:  # a run was killed, and perhaps its git
         for lock in tree.path.glob(".git/*.lock"):
             lock.unlink()
-    replace(waiting, is_open=False).write(tree)
-    held = repo.text("commit-tree", "-p", "HEAD", "-m", f"Resolve {waiting.patch}", tree.snapshot())
+    replace(pending, is_open=False).write(tree)
+    held = repo.text("commit-tree", "-p", "HEAD", "-m", f"Resolve {pending.patch}", tree.snapshot())
     reference = f"refs/resolutions/{held[:10]}"
     repo.run("update-ref", reference, held)
-    repo.run("checkout", "--force", waiting.head, "--")
+    repo.run("checkout", "--force", pending.head, "--")
     tree.conflict_file.unlink()
     return reference

@@ -1,11 +1,12 @@
 """`rebase --onto`, `--continue` and `--abort`. The caller holds the lock of the tree's folder."""
 
 import logging
+from typing import Any
 
 from torchfork.stack.onto import conflict, variants
-from torchfork.stack.onto.conflict import Waiting
-from torchfork.stack.other_pins import OtherPins
-from torchfork.stack.rebase import PatchConflict, Rebased, move_stack, stop_at
+from torchfork.stack.onto.conflict import PendingConflict
+from torchfork.stack.rebase import PatchConflict, move_stack, stop_at
+from torchfork.stack.results import Rebased
 from torchfork.stack.tree import Tree
 from torchfork.target.target import Target
 from torchfork.util.errors import ConflictError
@@ -13,7 +14,7 @@ from torchfork.util.errors import ConflictError
 log = logging.getLogger(__name__)
 
 
-def rebase_onto(target: Target, options: dict[str, str | None]) -> Rebased:
+def rebase_onto(target: Target, options: dict[str, Any]) -> Rebased:
     """Rebase, and leave the first conflict in the tree. `options` select `target` again."""
     tree = Tree.open(target)
     _mention_unexported_work(target)
@@ -45,32 +46,32 @@ def rebase_onto(target: Target, options: dict[str, str | None]) -> Rebased:
 
 def resume(target: Target, tree: Tree) -> Rebased:
     """Record the resolution in `patches/`, and go on with the rebase."""
-    waiting = Waiting.read(tree)
-    patches = target.project.series.patches_for(target.pin)
-    patch = next((p for p in patches if (p.name, p.digest()) == waiting.subject), None)
-    if patch and waiting.is_open:
-        resolved = conflict.resolution(tree, waiting)
-        target = variants.record(target, tree.repo, patch, waiting.merge, resolved)
-        conflict.end(tree, waiting)
+    pending = PendingConflict.read(tree)
+    patches = target.project.series.patches_for(target.pin.release)
+    patch = next((p for p in patches if (p.name, p.digest()) == pending.subject), None)
+    if patch and pending.is_open:
+        resolved = conflict.resolution(tree, pending)
+        target = variants.record(target, tree.repo, patch, pending.merge, resolved)
+        conflict.end(tree, pending)
     else:  # the patch was edited meanwhile, or a run was killed
         log.info("The conflict in the tree is out of date, so the rebase starts again.")
         abort(tree)
-    return rebase_onto(target, waiting.options)
+    return rebase_onto(target, pending.options)
 
 
 def abort(tree: Tree) -> None:
-    waiting = Waiting.read(tree)
-    kept = conflict.end(tree, waiting)
+    pending = PendingConflict.read(tree)
+    kept = conflict.end(tree, pending)
     log.info(
         "The tree of %s is as it was before the conflict. To see how far you had come:\n  %s",
-        waiting.pin,
+        pending.pin,
         tree.command("show", kept),
     )
 
 
 def _mention_unexported_work(target: Target) -> None:
     project = target.project
-    default = Tree.at(OtherPins(target).at(project.pins.default).tree_folder)
+    default = Tree.at(target.at(project.pins.default).tree_folder)
     if default.path != target.tree_folder and default.path.exists() and default.has_edits():
         log.warning(
             "%s holds edits that are not exported. They stay there, and do not move to %s.",

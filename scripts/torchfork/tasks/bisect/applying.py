@@ -6,12 +6,13 @@ from functools import cache, partial
 
 from torchfork.config.pins import Pin
 from torchfork.config.project import Project
-from torchfork.stack.applying import Fate, PatchFate, try_stack
+from torchfork.stack.applying import try_stack
 from torchfork.stack.commits import Change
+from torchfork.stack.results import PatchResult, PatchStatus
 from torchfork.tasks.bisect.search import Verdict
 from torchfork.tasks.bisect.span import Finding, Judgement, Span
 from torchfork.upstream import layout
-from torchfork.upstream.history import History, Revision
+from torchfork.upstream.history.model import History, Revision
 from torchfork.util.errors import ForkError
 
 log = logging.getLogger(__name__)
@@ -23,51 +24,44 @@ class Applier:
     def __init__(self, project: Project, history: History, names: Collection[str] = ()) -> None:
         self._project, self._history, self._names = project, history, names
         self._locate = cache(self._fetch_pin)
-        self._tried: dict[object, list[PatchFate]] = {}
+        self._tried: dict[object, list[PatchResult]] = {}
         changes = [Change.from_patch(history.repo, patch) for patch in project.series.patches]
         self._patched = {path for change in changes for path in change.paths}
-        self._overlay = {
-            path.relative_to(layer.overlay).as_posix()
-            for layer in project.layers(project.pins.default)
-            for path in layer.overlay.rglob("*")
-            if path.is_file()
-        }
+        self._overlay = project.overlay_files()
 
-    def fates(self, revision: Revision) -> list[PatchFate]:
-        # Most commits touch none of the patched files, and so share their fates with another.
-        patches = tuple(self._project.series.patches_for(revision.pin))
+    def results(self, revision: Revision) -> list[PatchResult]:
+        # Most commits touch none of the patched files, and so share their results with another.
+        patches = tuple(self._project.series.patches_for(revision.pin.release))
         entries = self._entries(revision, self._patched)
         shared = (patches, *entries.items())
         if known := self._tried.get(shared) or self._tried.get(revision.key):
             return known
         repo, is_whole = self._history.repo, self._history.is_whole
         attempt = partial(try_stack, self._project, repo, revision.commit, revision.release)
-        fates = attempt(is_whole=is_whole)
-        if any(map(_lacks_a_home, fates)):  # only then are more pins worth their download
-            fates = attempt(is_whole=is_whole, locate=self._locate)
+        results = attempt(is_whole=is_whole)
+        if any(map(_needs_more_pins, results)):  # only then are more pins worth their download
+            results = attempt(is_whole=is_whole, locate=self._locate)
         # A merge follows a file that upstream has moved, to a path that `entries` knows nothing of.
-        may_have_moved = any(fate.merge and fate.paths - entries.keys() for fate in fates)
-        self._tried[revision.key if may_have_moved else shared] = fates
-        return fates
+        may_have_moved = any(each.merge and each.paths - entries.keys() for each in results)
+        self._tried[revision.key if may_have_moved else shared] = results
+        return results
 
     def judge(self, revision: Revision) -> Judgement:
         """Good, unless a patch conflicts even in a merge or upstream has a file of the overlay."""
-        conflicts = self.having(Fate.CONFLICTING, revision)
+        conflicts = self.having(PatchStatus.CONFLICTING, revision)
         reasons = [f"{c.patch.name} conflicts in {', '.join(sorted(c.trouble))}" for c in conflicts]
         taken = self._entries(revision, () if self._names else self._overlay)
         reasons += [f"upstream has {path}, which the overlay adds" for path in taken]
         paths = frozenset(taken).union(*(conflict.trouble for conflict in conflicts))
         return Judgement(Verdict.BAD if reasons else Verdict.GOOD, "\n".join(reasons), paths)
 
-    def having(self, fate: Fate, revision: Revision) -> list[PatchFate]:
-        found = [each for each in self.fates(revision) if each.fate is fate]
+    def having(self, status: PatchStatus, revision: Revision) -> list[PatchResult]:
+        found = [each for each in self.results(revision) if each.status is status]
         return [each for each in found if not self._names or each.patch.name in self._names]
 
     def _entries(self, revision: Revision, paths: Collection[str]) -> dict[str, str]:
         """Map those of `paths` that the revision has to their modes and blobs."""
-        command = ["ls-tree", "-z", revision.commit, "--", *paths]
-        rows = (row.split("\t", 1) for row in self._history.repo.fields(*command)) if paths else ()
-        return {path: entry for entry, path in rows}
+        return self._history.repo.list_files(revision.commit, *paths) if paths else {}
 
     def _fetch_pin(self, pin: Pin) -> str | None:
         try:
@@ -77,9 +71,11 @@ class Applier:
             return None
 
 
-def _lacks_a_home(found: PatchFate) -> bool:
+def _needs_more_pins(found: PatchResult) -> bool:
     """Whether a merge might settle it. See Note [Where a patch comes from]."""
-    has_trouble = found.fate is Fate.CONFLICTING or any(map(layout.tree_path, found.trouble))
+    has_trouble = found.status is PatchStatus.CONFLICTING or any(
+        map(layout.tree_path, found.trouble)
+    )
     return has_trouble and found.merge is None
 
 
@@ -93,9 +89,9 @@ def bisect(applier: Applier, span: Span) -> Iterator[Finding]:
         yield Finding("the stack stops applying", found, applier.judge(found.bad))
         ends.append(found.good)  # a patch that was taken in conflicts once upstream edits it again
 
-    seen = {each.patch for each in applier.having(Fate.ABSORBED, span.good)}
+    seen = {each.patch for each in applier.having(PatchStatus.ABSORBED, span.good)}
     for end in ends:
-        for absorbed in applier.having(Fate.ABSORBED, end):
+        for absorbed in applier.having(PatchStatus.ABSORBED, end):
             if absorbed.patch not in seen:
                 seen.add(absorbed.patch)
                 log.info("Looking for where upstream took %s in", absorbed.patch.name)
@@ -104,7 +100,7 @@ def bisect(applier: Applier, span: Span) -> Iterator[Finding]:
                 yield Finding(f"{absorbed.patch.name} is absorbed", found, judge(found.bad))
 
 
-def _judge_absorption(applier: Applier, absorbed: PatchFate, revision: Revision) -> Judgement:
-    if all(each.patch != absorbed.patch for each in applier.having(Fate.ABSORBED, revision)):
+def _judge_absorption(applier: Applier, absorbed: PatchResult, revision: Revision) -> Judgement:
+    if all(each.patch != absorbed.patch for each in applier.having(PatchStatus.ABSORBED, revision)):
         return Judgement(Verdict.GOOD, "upstream lacks the change")
     return Judgement(Verdict.BAD, "upstream has the change", absorbed.paths)

@@ -9,38 +9,35 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import Version
 
-from torchfork.build.source import route
+from torchfork.build.graft.route import Graft
+from torchfork.build.route import Route
+from torchfork.build.source.route import SourceBuild
 from torchfork.config.profiles import Profile
 from torchfork.config.project import Project
 from torchfork.stack.rebase import rebase
-from torchfork.target import cuda
-from torchfork.target.source import SourceTarget
 from torchfork.target.target import Target
-from torchfork.tasks import pipeline as steps
 from torchfork.tasks.bisect.applying import Applier
 from torchfork.tasks.bisect.search import Verdict
 from torchfork.tasks.bisect.span import Finding, Judgement, Span
 from torchfork.testing import environment, junit, suites
-from torchfork.upstream import base
-from torchfork.upstream.history import History, Revision
-from torchfork.upstream.history.git import GitHistory
+from torchfork.upstream.history.model import History, Revision
 from torchfork.upstream.origin import Origin
 from torchfork.upstream.torchvision import find_torchvision
 from torchfork.util import files
-from torchfork.util.errors import BuildError, CommandError, ConfigError, ConflictError, GraftError
+from torchfork.util.errors import BuildError, CommandError, ConfigError, ConflictError
 from torchfork.util.interpreter import Interpreter
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Trial:
+class BuildTrial:
     """What is done with each revision."""
 
     project: Project
@@ -55,36 +52,36 @@ class Trial:
         return self.project.work / "bisect"
 
     def judge(self, revision: Revision) -> Judgement:
-        with self._target(revision) as target:
+        with self._route(revision) as route:
             applying = self.applier.judge(revision)
             if applying.verdict is Verdict.BAD:
                 reason = f"{applying.reason}\nA bisect without --build or --test says since when."
                 return Judgement(Verdict.UNJUDGED, reason)
             try:
-                built = _build(target)
+                route.prepare()
+                built = route.build(rebase(route.target))
             except ConflictError as error:
                 return Judgement(Verdict.UNJUDGED, str(error))
             except BuildError as error:
-                if self.test or not _builds_without_the_stack(target):
+                if self.test or not _builds_without_the_stack(route):
                     return Judgement(Verdict.UNJUDGED, f"upstream or the stack is broken: {error}")
                 return Judgement(Verdict.BAD, str(error))
-            return self._run_test(target, built) if self.test else Judgement(Verdict.GOOD)
+            return self._run_test(route, built) if self.test else Judgement(Verdict.GOOD)
 
     @property
     def question(self) -> str:
         """A digest of all that decides a verdict, apart from the revision."""
         project = self.project
-        folders = [layer.overlay for layer in project.layers(project.pins.default)]
         inputs = [project.series.path, *(patch.path for patch in project.series.patches)]
-        inputs += sorted(path for folder in folders for path in folder.rglob("*"))
+        inputs += project.overlay_files().values()
         inputs += [Path(word.partition("::")[0]) for word in self.test[:1]]
         digest = hashlib.sha256(repr((self.python.version, self.profile, self.test)).encode())
         for path in filter(Path.is_file, inputs):
             digest.update(path.read_bytes())
         return digest.hexdigest()
 
-    def _run_test(self, target: Target, built: Path) -> Judgement:
-        python, report = environment.install(target, built), self.folder / "test.xml"
+    def _run_test(self, route: Route, built: Path) -> Judgement:
+        python, report = environment.install(route, built), self.folder / "test.xml"
         report.unlink(missing_ok=True)
         try:
             suites.test_dtr(self.project, python, [*self.test, f"--junitxml={report}"])
@@ -97,54 +94,40 @@ class Trial:
         return Judgement(Verdict.UNJUDGED, "no test ran: each was skipped, or none was found")
 
     @contextmanager
-    def _target(self, revision: Revision) -> Iterator[Target]:
-        """Yield the revision as a target. Of a revision that is no pin, little stays on disk."""
+    def _route(self, revision: Revision) -> Iterator[Route]:
+        """Yield what builds the revision. Of a revision that is no pin, little stays on disk."""
         project = replace(self.project, work=self.folder, dist=self.folder / "dist")
-        pin = replace(revision.pin, name="revision")
+        pin = revision.pin.replace(name="revision")
         is_pin = revision.pin in project.pins.by_name.values()
         if self.test and not (is_pin or self.history.is_whole) and project.pins.default.torchvision:
-            pin = replace(pin, torchvision=find_torchvision(Version(revision.key), self.python))
-        target = Target(project, pin, self.python)
-        if isinstance(self.history, GitHistory) and self.profile:
+            pin = pin.replace(torchvision=find_torchvision(Version(revision.key), self.python))
+        route: Route = Graft(Target(project, pin, self.python))
+        stale = route.target.folder
+        if self.profile:
             origin = Origin.select(project, pin, "git", self.history.url)
-            target = SourceTarget(project, pin, self.python, origin=origin, profile=self.profile)
-        for stale in (project.dist, target.tree_folder if target.has_whole_tree else target.folder):
-            shutil.rmtree(stale, ignore_errors=True)
+            route = SourceBuild.of(origin, self.python, self.profile)
+            stale = route.target.tree_folder  # the build folder serves the next commit too
+        for folder in (project.dist, stale):
+            shutil.rmtree(folder, ignore_errors=True)
         try:
-            yield target
+            yield route
         finally:
-            if not is_pin and isinstance(target, SourceTarget):
-                base.remove_from_cache(target.origin.folder)
-            elif not is_pin:
-                base.discard(pin, self.python, project.cache, keep_wheel=False)
+            if not is_pin:
+                route.discard()
 
 
-def _build(target: Target) -> Path:
-    """Raise `BuildError` for what the compiler or a generator refuses, and not for a download."""
-    builder, rebased = steps.prepare(target), rebase(target)
-    if target.has_whole_tree:
-        return builder(rebased)
-    if target.base.cuda:
-        cuda.include_folders(target, target.base.cuda)
+def _builds_without_the_stack(route: Route) -> bool:
     try:
-        return builder(rebased)
-    except (CommandError, GraftError) as error:
-        raise BuildError(str(error)) from None
-
-
-def _builds_without_the_stack(target: Target) -> bool:
-    if not isinstance(target, SourceTarget):
-        return True  # upstream has built it
-    with suppress(BuildError):
-        shutil.rmtree(route.build_baseline(target).parent)
-        return True
-    return False
+        route.baseline()
+    except BuildError:
+        return False
+    return True
 
 
 class _Journal:
     """The verdicts of an unfinished bisect, so that the same command goes on from there."""
 
-    def __init__(self, trial: Trial) -> None:
+    def __init__(self, trial: BuildTrial) -> None:
         self._trial = trial
         self._path = trial.folder / "journal.json"
         self._heading = {"format": 1, "question": trial.question}
@@ -159,16 +142,17 @@ class _Journal:
             log.info("Trying %s", revision.label)
             self.known[revision.key] = self._trial.judge(revision)
             rows = {key: (each.verdict.name, each.reason) for key, each in self.known.items()}
-            with files.replacing(self._path) as file:
-                file.write(json.dumps(self._heading | {"verdicts": rows}).encode())
+            files.write(self._path, json.dumps(self._heading | {"verdicts": rows}).encode())
         return self.known[revision.key]
 
     def forget(self) -> None:
         self._path.unlink(missing_ok=True)
 
 
-def bisect(trial: Trial, span: Span) -> Finding | None:
-    """Return where `trial` first fails; None if it does not at the bad end."""
+def bisect(trial: BuildTrial, span: Span) -> Iterator[Finding]:
+    """Yield where `trial` first fails, unless it does not at the bad end."""
+    if trial.profile:
+        log.info("Each step builds from source. --releases tries grafts, which are quicker.")
     with files.locked(trial.folder):
         journal = _Journal(trial)
         try:
@@ -180,7 +164,8 @@ def bisect(trial: Trial, span: Span) -> Finding | None:
         event = f"the stack stops {'passing' if trial.test else 'building'}"
         finding = Finding(event, found, journal.judge(found.bad)) if found else None
         shutil.rmtree(trial.folder)
-    return finding
+    if finding:
+        yield finding
 
 
 def _check_ends(journal: _Journal, span: Span) -> bool:

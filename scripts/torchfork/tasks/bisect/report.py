@@ -10,7 +10,7 @@ from torchfork.tasks.bisect.span import Finding, Span
 from torchfork.tasks.track.commits import pull_request
 from torchfork.tasks.track.comparison import Comparison
 from torchfork.tasks.track.files import watched
-from torchfork.upstream.history import History, Revision
+from torchfork.upstream.history.model import History, Revision
 from torchfork.util import process
 
 _WEB = "https://github.com/pytorch/pytorch"
@@ -72,7 +72,7 @@ def _suspect_paths(project: Project, history: History, span: Span) -> Collection
     """A commit is shown whole; of a release, what the stack patches or includes."""
     if history.is_whole:
         return ()
-    patches = project.series.patches_for(span.bad.pin)
+    patches = project.series.patches_for(span.bad.pin.release)
     patched = {path for patch in patches for path in Change.from_patch(history.repo, patch).paths}
     comparison = Comparison(project, history, span.good, span.bad, span.revisions[1:])
     changed = history.repo.changes(span.good.commit, span.bad.commit)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from torchfork.tasks.bisect.search import Verdict, search
-from torchfork.upstream.history import History, Revision
-from torchfork.util.errors import BaseError, CommandError, ConfigError, SourceError
+from torchfork.upstream.history.model import History, Revision
+from torchfork.util.errors import BaseWheelError, CommandError, ConfigError, SourceError
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +69,7 @@ class Span:
             revision = self.revisions[position]
             try:
                 judgement = judge(revision)
-            except (BaseError, CommandError, SourceError) as error:  # it cannot be had
+            except (BaseWheelError, CommandError, SourceError) as error:  # it cannot be had
                 judgement = Judgement(Verdict.UNJUDGED, str(error))
             log.info("  %s: %s", revision.label, judgement)
             return judgement.verdict

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from torchfork.tasks.track.comparison import Comparison
-from torchfork.tasks.track.github_api import Hub
+from torchfork.tasks.track.github_api import GitHubApi
 from torchfork.tasks.track.report import CommitRow, Report
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def is_breaking(message: str) -> bool:
     return re.search(rf"(?i)\b{_MARK}\b", _DENIAL.sub("", text)) is not None
 
 
-def with_labels(report: Report, hub: Hub) -> Report:
+def with_labels(report: Report, github: GitHubApi) -> Report:
     """Add what the labels say. See Note [Backward-incompatible commits]."""
     from github import UnknownObjectException
 
@@ -86,7 +86,7 @@ def with_labels(report: Report, hub: Hub) -> Report:
         except UnknownObjectException:  # a lab's own GitHub server does not have upstream
             return None
 
-    if (numbers := hub.call(labelled)) is None:
+    if (numbers := github.call(labelled)) is None:
         return report
     rows = (replace(r, breaking=r.breaking or r.pull_request in numbers) for r in report.commits)
     return replace(report, commits=_breaking_first(rows), labels_read=True)

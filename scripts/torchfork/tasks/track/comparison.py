@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from typing_extensions import Self
+
+from torchfork.config.pins import Pin
 from torchfork.config.project import Project
 from torchfork.upstream import layout
-from torchfork.upstream.history import History, Revision
+from torchfork.upstream.history.model import History, Revision
+from torchfork.util.errors import ConfigError
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,18 @@ class Comparison:
     old: Revision
     new: Revision
     ahead: Sequence[Revision]  # after `old`, up to `new`
+
+    @classmethod
+    def of(cls, project: Project, history: History, pin: Pin, to: str | None) -> Self:
+        """Compare `pin` with the revision `to`, or else with the newest."""
+        old = history.resolve(pin.name)
+        new = history.resolve(to) if to else history.newest()
+        ahead = history.between(old, new)
+        if not ahead and to and new.upstream_commit != old.upstream_commit:
+            raise ConfigError(
+                f"{new.label} is older than {old.label}. Name an older start with --pin."
+            )
+        return cls(project, history, old, new if ahead else old, ahead)
 
     def read(self, path: str) -> tuple[str, str]:
         """Return the old and the new text of a file of upstream's; empty where it is missing."""
@@ -29,21 +45,14 @@ class Comparison:
     @cached_property
     def paths(self) -> tuple[set[str], set[str]]:
         """Upstream's files, before and after."""
-        old, new = (
-            set(self.history.repo.fields("ls-tree", "-r", "-z", "--name-only", end.commit))
-            for end in (self.old, self.new)
-        )
-        return old, new
+        repo = self.history.repo
+        return set(repo.list_files(self.old.commit)), set(repo.list_files(self.new.commit))
 
     @cached_property
     def overlay(self) -> dict[str, str]:
         """The text of each file of the overlay, by its path in the tree."""
-        return {
-            path.relative_to(layer.overlay).as_posix(): path.read_text("utf-8-sig", "replace")
-            for layer in self.project.layers(self.old.pin)
-            for path in sorted(layer.overlay.rglob("*"))
-            if path.is_file()
-        }
+        found = self.project.overlay_files().items()
+        return {name: path.read_text("utf-8-sig", "replace") for name, path in found}
 
     @cached_property
     def native(self) -> dict[str, str]:

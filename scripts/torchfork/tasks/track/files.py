@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from torchfork.tasks.track.comparison import Comparison
 from torchfork.tasks.track.report import Alarm, FileRow
 from torchfork.upstream import layout
-from torchfork.upstream.history import Revision
+from torchfork.upstream.history.model import Revision
 
 _USES = ("patched", "included", "reached")
 _CORE = ("c10/core/", "c10/cuda/", "aten/src/ATen/core/")

@@ -32,7 +32,7 @@ _REMEDIES = {
 }
 
 
-class HubError(ForkError):
+class GitHubError(ForkError):
     """GitHub cannot be reached, or refuses."""
 
 
@@ -43,13 +43,13 @@ def take_token() -> str:
 
 
 @dataclass(frozen=True)
-class Hub:
+class GitHubApi:
     api: str
     repository: str  # OWNER/NAME of the fork
     token: str = field(repr=False)
 
     @classmethod
-    def select(cls, repository: str | None, token: str, *, offline: bool) -> Hub:
+    def select(cls, repository: str | None, token: str, *, offline: bool) -> GitHubApi:
         """Check the settings, which have the names that GitHub Actions uses. Sends nothing."""
         repository = (repository or os.environ.get("GITHUB_REPOSITORY", "")).strip()
         if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", repository, re.ASCII):
@@ -96,7 +96,7 @@ class Hub:
             log.warning("%s; trying again in %.0f s", cause, wait)
             _pause(wait)
         # Outside the handlers, so that --debug shows no exception of the client's.
-        raise HubError(f"{cause}\n{remedy}".strip())
+        raise GitHubError(f"{cause}\n{remedy}".strip())
 
 
 def is_rate_limit(error: GithubException) -> bool:

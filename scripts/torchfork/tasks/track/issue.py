@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
-from torchfork.tasks.track.github_api import Hub, is_rate_limit
+from torchfork.tasks.track.github_api import GitHubApi, is_rate_limit
 
 if TYPE_CHECKING:
     from github import Github
@@ -22,10 +22,10 @@ _ACTIONS = "github-actions[bot]"
 _INSIDERS = ("OWNER", "MEMBER", "COLLABORATOR")
 
 
-def publish(hub: Hub, text: str) -> None:
+def publish(github: GitHubApi, text: str) -> None:
     """Leave exactly one issue of ours open, and have it say `text`."""
     body = f"{_MARK}\n\n{text}".strip()
-    hub.call(lambda client: _bring_up_to_date(client, hub.repository, body))
+    github.call(lambda client: _bring_up_to_date(client, github.repository, body))
 
 
 def _bring_up_to_date(client: Github, name: str, body: str) -> None:

@@ -92,7 +92,7 @@ def _dropped(old: Operators, new: Operators, runtime: Runtime) -> Iterator[Alarm
 
 def _taken(comparison: Comparison, added: set[str]) -> Iterator[Alarm]:
     """Such a patch may still apply, at another place in the file."""
-    for patch in comparison.project.series.patches_for(comparison.new.pin):
+    for patch in comparison.project.series.patches_for(comparison.new.pin.release):
         text = patch.read().decode(errors="replace")
         ours, edited = (re.findall(rf"(?m)^{sign}- func: ([\w.]+)", text) for sign in (r"\+", "-"))
         if names := sorted(added & set(ours) - set(edited)):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import yaml
+from torchfork.util import yamlfile
 
 _OPTIONS = re.compile(r"\*, .*ScalarType\?? dtype\b.*Layout\?? layout\b.*Device\?? device\b.*pin_m")
 
@@ -88,8 +88,8 @@ class Operator:
 def parse_operators(text: str) -> dict[str, Operator]:
     """Return the operators by name. Raises ValueError if the file is not of the known shape."""
     try:
-        operators = list(map(_parse_entry, yaml.load(text, yaml.CSafeLoader)))
-    except (yaml.YAMLError, AttributeError, KeyError, TypeError) as error:
+        operators = list(map(_parse_entry, yamlfile.parse(text)))
+    except (AttributeError, KeyError, TypeError) as error:
         raise ValueError(f"not a list of operators: {error}") from None
     return {operator.name: operator for operator in operators}
 

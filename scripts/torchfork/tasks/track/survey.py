@@ -2,7 +2,8 @@
 
 import re
 
-from torchfork.stack import applying as fates
+from torchfork.stack import applying
+from torchfork.stack.results import PatchStatus
 from torchfork.tasks.track import commits, dispatch, files, operators
 from torchfork.tasks.track.comparison import Comparison
 from torchfork.tasks.track.report import End, PatchRow, Report
@@ -17,7 +18,7 @@ def survey(comparison: Comparison) -> Report:
     # Before the patches, whose merges start from the old one.
     ends = End(old.label, old.upstream_commit), End(new.label, new.upstream_commit)
 
-    stack = fates.try_stack(
+    stack = applying.try_stack(
         project, history.repo, new.commit, new.release, is_whole=history.is_whole
     )
     uses = files.watched(comparison, {path for patch in stack for path in patch.paths})
@@ -37,7 +38,7 @@ def survey(comparison: Comparison) -> Report:
             *files.alarms(comparison, uses),
         ),
         patches=tuple(
-            PatchRow(p.patch.name, p.fate.value, tuple(sorted(p.trouble)), p.patch.build_wiring)
+            PatchRow(p.patch.name, p.status.value, tuple(sorted(p.trouble)), p.patch.build_wiring)
             for p in stack
         ),
         build=None,
@@ -46,7 +47,7 @@ def survey(comparison: Comparison) -> Report:
         watched_files=len(uses),
         files=files.changed(comparison, uses, releases),
         commits=commits.touching(comparison, uses) if history.is_whole else (),
-        next_step=_next_step(comparison, any(p.fate is fates.Fate.CONFLICTING for p in stack)),
+        next_step=_next_step(comparison, any(p.status is PatchStatus.CONFLICTING for p in stack)),
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shutil
 import subprocess
 import tempfile
@@ -14,8 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from torchfork.config.selections import Shard
+from typing_extensions import Self
+
 from torchfork.util import process
+from torchfork.util.errors import ConfigError
 from torchfork.util.interpreter import Interpreter
 
 log = logging.getLogger(__name__)
@@ -48,6 +51,19 @@ class Result:
     @property
     def failed(self) -> bool:
         return self.outcome == "failed"
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int = 1
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(\d+)/(\d+)", text)
+        if not match or not 1 <= int(match[1]) <= int(match[2]):
+            raise ConfigError(f"--shard takes K/N with K from 1 to N, such as 2/4, not {text!r}")
+        return cls(int(match[1]), int(match[2]))
 
 
 @dataclass(frozen=True)

@@ -3,24 +3,19 @@
 import logging
 import shutil
 import tempfile
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import ZipFile
 
-from torchfork.build.source import route
-from torchfork.config.selections import Selection, Shard
-from torchfork.target.source import SourceTarget
-from torchfork.target.target import Target
-from torchfork.target.toolchain import job_count
+from torchfork.build.route import Route
+from torchfork.config.selections import Selection
 from torchfork.testing import environment
 from torchfork.testing.upstream_tests import report
-from torchfork.testing.upstream_tests.runner import Job, Runner
+from torchfork.testing.upstream_tests.runner import Job, Runner, Shard
 from torchfork.testing.upstream_tests.verdicts import Verdict, judge
 from torchfork.upstream.origin import Origin
-from torchfork.util import wheel
 from torchfork.util.errors import ForkError, SuiteError
 from torchfork.util.interpreter import Interpreter
+from torchfork.util.machine import job_count
 
 log = logging.getLogger(__name__)
 
@@ -30,15 +25,15 @@ _DATABASES = "test_databases.py"
 @dataclass(frozen=True)
 class Request:
     selection: Selection
-    shard: Shard
     origin: Origin
-    needs_source: bool  # or else the wheel's databases will do if the source cannot be had
-    junit: Path | None
+    shard: Shard = Shard()
+    needs_source: bool = False  # or else the wheel's databases will do if it cannot be had
+    junit: Path | None = None
 
 
-def run(target: Target, python: Interpreter, request: Request) -> None:
+def run(route: Route, python: Interpreter, request: Request) -> None:
     """Run the selection in the wheel that `python` has. Raise if the stack breaks a test."""
-    selection, shard = request.selection, request.shard
+    target, selection, shard = route.target, request.selection, request.shard
     source = _source(request)
     with tempfile.TemporaryDirectory(prefix="upstream-tests-", dir=target.folder) as name:
         # A copy, as the tests write beside themselves; and without upstream's torch/ next to it.
@@ -58,7 +53,7 @@ def run(target: Target, python: Interpreter, request: Request) -> None:
 
         runner = Runner(folder, selection.time_limit, job_count(activity="Testing"))
         results = runner.run(python, [Job(file, one_in, shard) for file, one_in in chosen.items()])
-        verdicts = judge(results, runner, python, lambda: _baseline(target, python))
+        verdicts = judge(results, runner, python, lambda: environment.with_baseline(route, python))
 
     suffix = f"-{shard.number}-of-{shard.count}" if shard.count > 1 else ""
     junit = request.junit or target.folder / f"upstream-{selection.name}{suffix}.xml"
@@ -81,11 +76,3 @@ def _source(request: Request) -> Path | None:
     except ForkError as error:
         log.warning("going on without upstream's test/: %s", error)
         return None
-
-
-def _baseline(target: Target, python: Interpreter) -> AbstractContextManager[Interpreter]:
-    if not isinstance(target, SourceTarget):
-        return environment.with_stock_torch(target, python)
-    stock = route.build_baseline(target)
-    with ZipFile(stock) as archive:
-        return environment.with_other_torch(target, python, stock, wheel.read_record(archive))

@@ -8,14 +8,13 @@ is fetched from is only read.
 import hashlib
 import re
 from functools import partial
-from pathlib import Path
 
 from packaging.version import Version
 
 from torchfork.config.pins import Pin
 from torchfork.config.project import Project
 from torchfork.upstream import gitsource
-from torchfork.upstream.history.model import History, Revision, find_pin, is_local, made_up_pin
+from torchfork.upstream.history.model import History, Revision
 from torchfork.util import files, process
 from torchfork.util.errors import CommandError, SourceError
 
@@ -30,8 +29,8 @@ class GitHistory(History):
 
     def __init__(self, project: Project, place: str) -> None:
         self._project = project
-        self._is_local = is_local(place)
-        self.url = str(Path(place).expanduser().resolve()) if self._is_local else place
+        self._is_local = bool(files.local(place))
+        self.url: str = files.local(place) or place
         if project.offline and not self._is_local:
             raise SourceError(
                 f"TORCHFORK_OFFLINE is set and {place} is no local path.\n"
@@ -42,7 +41,7 @@ class GitHistory(History):
         self.repo = gitsource.open_store(project.cache / "history" / f"git-{key}")
 
     def resolve(self, name: str) -> Revision:
-        pin = find_pin(self._project, name)
+        pin = self._project.pins.find(name)
         commit = pin.commit if pin else self._look_up(name)
         with files.locked(self.repo.path):
             # Not `cat-file -e`: a killed fetch can leave a commit without what it refers to.
@@ -118,12 +117,12 @@ class GitHistory(History):
         if pin:
             return commit, pin
         if release := _release_of(label):
-            return commit, made_up_pin(label, commit, release, wheel=release)
+            return commit, Pin.of_wheel(release, commit)
         try:  # such as 2.17.0a0, which no range in series.yaml would take for 2.17
             release = Version(Version(self.repo.text("show", f"{commit}:version.txt")).base_version)
         except (CommandError, ValueError):
             release = self._project.pins.default.release
-        return commit, made_up_pin(label, commit, release, wheel=None)
+        return commit, Pin.model_construct(name=label, commit=commit, version=release)
 
 
 def _release_of(tag: str) -> Version | None:

@@ -17,10 +17,10 @@ from packaging.version import InvalidVersion, Version
 from torchfork.config.pins import Pin
 from torchfork.config.project import Project
 from torchfork.upstream import base, gitsource, layout
-from torchfork.upstream.base import Base
-from torchfork.upstream.history.model import History, Revision, find_pin, made_up_pin
-from torchfork.util import files, yamlfile
-from torchfork.util.errors import BaseError, CommandError, SourceError
+from torchfork.upstream.base import BaseWheel
+from torchfork.upstream.history.model import History, Revision
+from torchfork.util import files
+from torchfork.util.errors import BaseWheelError, CommandError, SourceError, suggest
 from torchfork.util.interpreter import Interpreter
 
 _TAGS = "refs/tags/"
@@ -48,7 +48,7 @@ class ReleaseHistory(History):
         self.repo = gitsource.open_store(project.cache / "history/releases-1")
 
     def resolve(self, name: str) -> Revision:
-        pin = find_pin(self._project, name) or self._pin_of_commit(name)
+        pin = self._project.pins.find(name) or self._pin_of_commit(name)
         if pin and pin.wheel:
             return Revision(pin.name, str(pin.wheel), partial(self._load, pin.wheel, pin))
         try:
@@ -66,7 +66,7 @@ class ReleaseHistory(History):
         for offered in self._offered:
             if version in (offered, Version(offered.public)):
                 return self._revision(offered)
-        hint = yamlfile.suggest(name, [f"v{offered}" for offered in self._offered])
+        hint = suggest(name, [f"v{offered}" for offered in self._offered])
         raise SourceError(
             f"pip's index has no torch {version} for Python {self._python.version}. {hint}"
         )
@@ -99,11 +99,11 @@ class ReleaseHistory(History):
             commit = self._committed()[version]
         upstream = self.repo.text("log", "-1", "--format=%b", commit).split()[-1]
         if pin and pin.commit != upstream:
-            raise BaseError(
+            raise BaseWheelError(
                 f"torch {version} was built from commit {upstream}, but {pin.name} pins "
                 f"{pin.commit}. Correct {self._project.pins.path}."
             )
-        return commit, pin or _pin_of(version, upstream)
+        return commit, pin or Pin.of_wheel(version, upstream)
 
     def _committed(self) -> dict[Version, str]:
         listing = self.repo.text("for-each-ref", "--format=%(refname) %(objectname)", _TAGS)
@@ -118,10 +118,9 @@ class ReleaseHistory(History):
             stock = self._download(version, pin, Path(folder, "wheel"))
             sources = Path(folder, "sources")
             stock.extract_sources(sources, layout.history_path)
-            with self.repo.scratch_index() as index:
-                index.with_env({"GIT_WORK_TREE": str(sources)}).run("add", "--all", "--force")
-                message = f"PyTorch {version}\n\nUpstream-commit: {stock.commit}"
-                commit = index.commit_index(message, parent=None)
+            tree = self.repo.store_folder(sources, "--force")
+        message = f"PyTorch {version}\n\nUpstream-commit: {stock.commit}\n"
+        commit = self.repo.text("commit-tree", tree, stdin=message.encode())
 
         gitsource.remove_stale_locks(self.repo)
         line = [commit for _, commit in sorted((self._committed() | {version: commit}).items())]
@@ -131,15 +130,11 @@ class ReleaseHistory(History):
         self.repo.run("update-ref", "refs/heads/releases", line[-1])
         self.repo.run("update-ref", f"{_TAGS}v{version}", commit)  # last: this says that it is done
 
-    def _download(self, version: Version, pin: Pin | None, folder: Path) -> Base:
+    def _download(self, version: Version, pin: Pin | None, folder: Path) -> BaseWheel:
         cache = self._project.cache
         if pin:
             return base.download_base(pin, self._python, cache)
         stock = base.download_wheel(version, self._python, folder)
         if not self._keep_wheels:
             return stock
-        return base.adopt(stock, _pin_of(version, stock.commit), self._python, cache)
-
-
-def _pin_of(version: Version, commit: str) -> Pin:
-    return made_up_pin(f"v{version}", commit, Version(version.public), wheel=version)
+        return base.adopt(stock, Pin.of_wheel(version, stock.commit), self._python, cache)

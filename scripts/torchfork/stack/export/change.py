@@ -4,14 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from torchfork.config.project import SERIES, Project
-from torchfork.config.series import empty_series
 from torchfork.stack.draft import Draft, File
 from torchfork.stack.export import listing
 from torchfork.stack.patchfile import Commit
 
 
 @dataclass
-class Plan:
+class StackChange:
     project: Project
     draft: Draft
     reasons: dict[str, str] = field(default_factory=dict)  # the `why` of each new patch
@@ -25,7 +24,7 @@ class Plan:
 
     def add_patch(self, commit: Commit, in_use: Collection[str] = ()) -> str:
         """Give a new commit a file, and return its name. `in_use` belong to other commits."""
-        file = File(bytes(commit.mail))
+        file = File(bytes(commit.patch))
         for name in self.listed:  # a run that was killed may have got this far
             is_free = name not in in_use and name not in self._named
             if is_free and self.draft.current(f"patches/{name}") == file:
@@ -41,11 +40,6 @@ class Plan:
     def put_in_order(self, wanted: Sequence[str], dropped: Collection[str] = ()) -> None:
         """Make the series list `wanted` in this order, and not `dropped`."""
         order = listing.arrange(self.listed, wanted, dropped)
-        path = self.project.series.path
-        if not path.exists() and self.draft.changes:
-            data = empty_series(on_top=self.project.series.is_on_top).encode()
-        elif order != self.listed:
-            data = path.read_bytes()
-        else:
-            return
-        self.draft.put(SERIES, File(listing.relist(data, order, self.reasons)))
+        series = self.project.series
+        if order != self.listed or (self.draft.changes and not series.path.exists()):
+            self.draft.put(SERIES, File(listing.relist(series.editor(), order, self.reasons)))

@@ -1,0 +1,42 @@
+"""`rebase`: starting one, and ending the conflict that it has stopped at."""
+
+import logging
+from dataclasses import asdict
+
+from torchfork.config.project import Project
+from torchfork.stack.onto import conflict, moving
+from torchfork.stack.rebase import rebase
+from torchfork.tasks.choice import Choice
+from torchfork.util import files
+from torchfork.util.errors import MachineError
+
+log = logging.getLogger(__name__)
+
+
+def start(project: Project, choice: Choice) -> None:
+    route = choice.select(project, is_for_build=False)
+    target = route.target
+    if not target.tree_folder.exists() and not choice.onto:
+        # A download follows. Say now what the build after it will miss.
+        try:
+            route.prepare()
+        except MachineError as error:
+            log.warning("a build will fail: %s", error)
+    with files.locked(target.folder):
+        if choice.onto:
+            moving.rebase_onto(target, asdict(choice.lasting(target)))
+        else:
+            rebase(target)
+
+
+def resume(project: Project, name: str | None) -> None:
+    tree = conflict.find(project, name)
+    with files.locked(tree.path.parent):
+        choice = Choice(**conflict.PendingConflict.read(tree).options)
+        moving.resume(choice.select(project, is_for_build=False).target, tree)
+
+
+def abort(project: Project, name: str | None) -> None:
+    tree = conflict.find(project, name)
+    with files.locked(tree.path.parent):
+        moving.abort(tree)
