@@ -5,7 +5,6 @@ It is a zip archive that Python runs. `scripts/torchbundle` is the program, and 
 
 import hashlib
 import json
-import logging
 from collections.abc import Iterator
 from pathlib import Path
 from zipfile import ZipFile
@@ -15,8 +14,7 @@ from torchfork.config.project import Project
 from torchfork.target.target import Target
 from torchfork.upstream import layout
 from torchfork.util import files, wheel
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 _PROGRAM = "scripts/torchbundle"
 _SUITE = ("tests", "overlay", "docs", "README.md", "pyproject.toml")
@@ -27,8 +25,8 @@ def write_bundle(target: Target, built: Path) -> Path:
     """Write the bundle of the graft `built` beside it, and return its path."""
     stock = target.base.unpack(target.project.cache).record
     stock = {name: digest for name, digest in stock.items() if ".dist-info/" not in name}
+    ours = wheel.read_record(built)
     with ZipFile(built) as archive:
-        ours = wheel.read_record(archive)
         contents = {f"graft/{n}": archive.read(n) for n in ours if ours[n] != stock.get(n)}
     contents |= _program(target.project) | _suite(target.project)
 

@@ -1,7 +1,6 @@
 """ccache for a machine that has none: conda-forge's build, since its makers have none for pip."""
 
 import asyncio
-import logging
 import os
 import platform
 import shutil
@@ -9,9 +8,8 @@ import tempfile
 from pathlib import Path
 
 from torchfork.util import files
+from torchfork.util.logger import log
 from torchfork.util.machine import install_hint
-
-log = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 90
 

@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
+from pathlib import Path
+from zipfile import ZipFile
 
 from packaging.version import Version
 
 from torchfork.stack.results import Rebased
 from torchfork.target.target import Target
+from torchfork.upstream import layout
+from torchfork.util import wheel
 
 
 def version_prefix(base: Version) -> str:
@@ -21,6 +26,16 @@ def fork_version(target: Target, base: Version, stack: str) -> Version:
 
 def short_hash(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
+
+
+def relabelled(stock: Path, version: Version, **facts: str) -> dict[str, bytes]:
+    """Return the files of a wheel that state its version, stating ours, and other `facts`."""
+    with ZipFile(stock) as archive:
+        metadata, module = wheel.read_info(archive, "METADATA"), archive.read(layout.VERSION_FILE)
+    for name, value in {"__version__": version, **facts}.items():
+        module = re.sub(rf"(?m)^{name} = .*".encode(), f"{name} = '{value}'".encode(), module)
+    metadata = re.sub(rb"(?m)^Version: \S+", f"Version: {version}".encode(), metadata, count=1)
+    return {f"torch-{version}.dist-info/METADATA": metadata, layout.VERSION_FILE: module}
 
 
 def render(

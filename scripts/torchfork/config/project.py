@@ -108,7 +108,7 @@ class Project:
         if self.pins.path != self.stack / PINS:
             series = self.series.editor()
             series.set([], "on_top", self.series.is_on_top, after="revision")
-            series.save()
+            files.write(self.series.path, bytes(series))
             files.write(self.stack / PINS, self.pins.path.read_bytes())
         return self.with_stack(self.stack)
 

@@ -94,7 +94,7 @@ def place(
             if merge is None:
                 return result(PatchStatus.CONFLICTING, refusal.paths)
     try:
-        merged = merge.result(repo)
+        merged = Change.from_commit(repo, merge.commit(repo))
     except DoesNotApply as conflict:
         return result(PatchStatus.CONFLICTING, conflict.paths, merge)
     return verdict(chain.apply(merged), PatchStatus.MERGED, merge)

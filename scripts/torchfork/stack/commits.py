@@ -50,22 +50,17 @@ class Change:
 
     @classmethod
     def from_commit(cls, repo: Repository, commit: str) -> Change:
-        name, email, date, message = repo.fields(
-            "log", "-1", "-z", "--format=%an%x00%ae%x00%aI%x00%B", commit
-        )
+        author, _, message = repo.read_message(commit)
         diff = repo.run("diff-tree", "-p", "--binary", "--full-index", f"{commit}^", commit)
-        return cls.from_diff(repo, Author(name, email, date), message, diff)
+        return cls.from_diff(repo, author, message, diff)
 
     @classmethod
     def from_diff(cls, repo: Repository, author: Author, message: str, diff: bytes) -> Change:
         if not diff:
             return cls(author, message, diff, frozenset(), frozenset())
 
-        def names(*options: str) -> frozenset[str]:
-            rows = repo.fields("apply", "--numstat", "-z", *options, stdin=diff)
-            return frozenset(row.split("\t", 2)[2] for row in rows)
-
-        after, before = names(), names("--reverse")  # these differ for a rename
+        after = frozenset(path for _, _, path in repo.line_counts(diff))
+        before = frozenset(path for _, _, path in repo.line_counts(diff, "--reverse"))  # if renamed
         summary = repo.text("apply", "--summary", stdin=diff)
         created = re.findall(r"(?m)^ ?create mode \d+ (.*)$", summary)
         return cls(author, message, diff, before | after, before.difference(created))

@@ -98,9 +98,6 @@ class Merge:
                 raise
         return unmerged(repo)
 
-    def result(self, repo: Repository) -> Change:
-        return Change.from_commit(repo, self.commit(repo))
-
     def commit(self, repo: Repository) -> str:
         """Return the merged patch as a commit, touching no working file. Raises `DoesNotApply`."""
         change = Change.from_commit(repo, self.after)

@@ -1,6 +1,5 @@
 """The trees of other pins, which a merge starts from. See Note [Where a patch comes from]."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,8 +9,7 @@ from torchfork.stack.merge import PinTree, pins_to_merge_from
 from torchfork.stack.tree import UPSTREAM, Tree
 from torchfork.target.target import Target
 from torchfork.util.errors import ForkError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 @dataclass(frozen=True)

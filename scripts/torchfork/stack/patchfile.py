@@ -15,7 +15,18 @@ from torchfork.stack.commits import MARK
 from torchfork.stack.tree import LITTER
 from torchfork.util.repository import Author, Repository
 
-_FORMAT = ("--zero-commit", "--full-index", "--binary", "--no-signature", "--no-stat", "-k")
+# The options with which `git format-patch` gives the same bytes for everyone.
+FORMAT_PATCH_OPTIONS = (
+    "--zero-commit",
+    "--full-index",
+    "--binary",
+    "--no-signature",
+    "--no-stat",
+    "--keep-subject",
+    "--diff-algorithm=myers",
+    "--src-prefix=a/",
+    "--dst-prefix=b/",
+)
 _SECTION_START = re.compile(rb"(?m)^(?=diff --git )")
 _SIGNATURE = re.compile(rb"(?<=\n)-- \n\d[^\n]*\n+\Z")
 _POSITIONS = re.compile(rb"(?m)^(index |similarity index |@@ ).*\n")
@@ -58,12 +69,9 @@ class PatchFile:
         if not texts:
             return cls(header, ())
 
-        def names(*options: str) -> list[str]:
-            rows = repo.fields("apply", "--numstat", "-z", *options, stdin=data)
-            return [row.split("\t", 2)[2] for row in rows]
-
-        rows = zip(reversed(names("--reverse")), names(), texts, strict=True)
-        return cls(header, tuple(Section(*row) for row in rows))
+        olds, news = reversed(repo.line_counts(data, "--reverse")), repo.line_counts(data)
+        rows = zip(olds, news, texts, strict=True)
+        return cls(header, tuple(Section(old[2], new[2], text) for old, new, text in rows))
 
     def by_file(self) -> dict[str, list[Section]]:
         """Group the sections. A file that turns into a link has two."""
@@ -110,15 +118,14 @@ def read_commits(repo: Repository, start: str, end: str) -> Iterator[Commit]:
 
 
 def read_commit(repo: Repository, commit: str, *diff_options: str) -> Commit:
-    name, email, date, subject, message = repo.fields(
-        "log", "-1", "-z", "--format=%an%x00%ae%x00%aI%x00%s%x00%B", commit
-    )
-    author, mark = Author(name, email, date), MARK.search(message)
+    author, subject, message = repo.read_message(commit)
+    mark = MARK.search(message)
     first, _, rest = (MARK.sub("", message).strip() or "No message").partition("\n")
     plain = repo.with_env(author.environment("AUTHOR")).text(
         *("commit-tree", "-p", f"{commit}^", f"{commit}^{{tree}}"),
         stdin=os.fsencode(f"{first}\n{_MISREAD.sub(' ', rest)}".strip() + "\n"),
     )
-    data = repo.run("format-patch", "--stdout", "--always", "-1", *_FORMAT, *diff_options, plain)
+    options = [*FORMAT_PATCH_OPTIONS, *diff_options]
+    data = repo.run("format-patch", "--stdout", "--always", "-1", *options, plain)
     patch, digest = mark.groups() if mark else (None, None)
     return Commit(commit, author, subject, patch, digest, PatchFile.parse(repo, data))

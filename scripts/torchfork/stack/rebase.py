@@ -1,32 +1,18 @@
 """`rebase`: the pin's tree, with the patches as commits and the overlay on top."""
 
-import logging
 from dataclasses import dataclass
 
 from torchfork.config.project import Layer
 from torchfork.stack.applying import place
 from torchfork.stack.commits import CommitChain
 from torchfork.stack.other_pins import OtherPins
+from torchfork.stack.patchfile import FORMAT_PATCH_OPTIONS
 from torchfork.stack.results import PatchResult, PatchStatus, Rebased
 from torchfork.stack.tree import STACK, UPSTREAM, Tree
 from torchfork.target.target import Target
 from torchfork.util.errors import ConfigError, ConflictError
+from torchfork.util.logger import log
 from torchfork.util.repository import Repository
-
-log = logging.getLogger(__name__)
-
-# The options with which `git format-patch` gives the same bytes for everyone.
-FORMAT_PATCH_OPTIONS = (
-    "--zero-commit",
-    "--full-index",
-    "--binary",
-    "--no-signature",
-    "--no-stat",
-    "--keep-subject",
-    "--diff-algorithm=myers",
-    "--src-prefix=a/",
-    "--dst-prefix=b/",
-)
 
 # The subjects of the commits that close a layer, by which `export` finds them.
 OVERLAY = "Add the overlay"

@@ -107,11 +107,11 @@ class Tree:
         """Return a git command for the maintainer to run on this tree."""
         return process.quote("git", "-C", self.path, *arguments)
 
-    def snapshot(self) -> str:
-        """Return a git tree object of the working files, untracked ones included."""
+    def snapshot(self, *, is_tracked_only: bool = False) -> str:
+        """Return a git tree object of the working files."""
         with self.repo.scratch_index() as index:
             shutil.copy2(self.repo.index_file, index.index_file)  # spares hashing every file
-            index.run("add", "--all")
+            index.run("add", "--update" if is_tracked_only else "--all")
             return index.text("write-tree")
 
     def has_edits(self) -> bool:
@@ -156,9 +156,7 @@ class Tree:
         if not (self.path / _MOVING).exists():
             return
         start, commit, stack = (self.path / _MOVING).read_text().split()
-        for pattern in (".git/*.lock", ".git/refs/**/*.lock"):
-            for lock in self.path.glob(pattern):
-                lock.unlink()
+        self.repo.remove_stale_locks()
         if self.repo.resolve("HEAD") not in (start, commit):  # the maintainer has gone on
             (self.path / _MOVING).unlink()
             return

@@ -1,7 +1,6 @@
 """An installed torch as the base. It is packed back into a wheel, so all bases look alike."""
 
 import hashlib
-import logging
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile
 
@@ -9,8 +8,7 @@ from torchfork.upstream.base import BaseWheel
 from torchfork.util import files, wheel
 from torchfork.util.errors import BaseWheelError
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 # What an installer adds to a wheel's .dist-info folder.
 INSTALLER_FILES = ("INSTALLER", "REQUESTED", "direct_url.json", "uv_cache.json")

@@ -1,8 +1,5 @@
 """Targets whose tree is upstream's whole source, and not just what a wheel holds."""
 
-from __future__ import annotations
-
-import logging
 import os
 import re
 import shutil
@@ -16,8 +13,7 @@ from torchfork.target.target import Target
 from torchfork.upstream import debian
 from torchfork.upstream.history.model import History
 from torchfork.upstream.origin import Origin
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 # The variables that change what upstream's build makes.
 _READ_BY_UPSTREAM = re.compile(

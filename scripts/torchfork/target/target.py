@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from torchfork.config.pins import Pin
 from torchfork.config.project import Project
-from torchfork.upstream.base import BaseWheel, download_base
+from torchfork.upstream.base import BaseWheel, CachedWheel
 from torchfork.util.interpreter import Interpreter
 
 
@@ -28,7 +28,11 @@ class Target:
     @cached_property
     def base(self) -> BaseWheel:
         """The stock torch, downloaded on first use."""
-        return self.local_base or download_base(self.pin, self.python, self.project.cache)
+        return self.local_base or self.cached_wheel.get()
+
+    @property
+    def cached_wheel(self) -> CachedWheel:
+        return CachedWheel(self.pin, self.python, self.project.cache)
 
     @property
     def options(self) -> list[str]:

@@ -1,6 +1,5 @@
 """`bump`: a release becomes a pin, and the default once the stack passes on it."""
 
-import logging
 import tempfile
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -21,16 +20,15 @@ from torchfork.target.toolchain import Toolchain
 from torchfork.tasks.choice import Choice
 from torchfork.testing import environment, suites
 from torchfork.testing.upstream_tests import suite
-from torchfork.upstream import base
+from torchfork.upstream.base import CachedWheel, download_wheel
 from torchfork.upstream.origin import Origin
 from torchfork.upstream.torchvision import find_torchvision
 from torchfork.util import files
 from torchfork.util.errors import BaseWheelError, ConfigError, ConflictError, ForkError
 from torchfork.util.interpreter import Interpreter
+from torchfork.util.logger import log
 from torchfork.util.yamledit import Editor
 from torchfork.util.yamlfile import Location
-
-log = logging.getLogger(__name__)
 
 
 def bump(project: Project, release: str, choice: Choice) -> None:
@@ -99,7 +97,7 @@ def _with_new_pin(target: Target, version: Version) -> Target:
     project, python = target.project, target.python
     project.cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".bump-", dir=project.cache) as folder:
-        stock = target.local_base or base.download_wheel(version, python, Path(folder))
+        stock = target.local_base or download_wheel(version, python, Path(folder))
         release = Version(stock.version.public)
         if version not in (release, stock.version):
             raise BaseWheelError(
@@ -109,7 +107,7 @@ def _with_new_pin(target: Target, version: Version) -> Target:
         pin = Pin.of_wheel(version, stock.commit)
         stock.check(pin, python)
         if not target.local_base:
-            base.adopt(stock, pin, python, project.cache)
+            CachedWheel(pin, python, project.cache).adopt(stock)
 
     entry = {"commit": pin.commit, "wheel": str(version)}
     if torchvision := find_torchvision(version, python):
@@ -123,9 +121,10 @@ def _with_new_pin(target: Target, version: Version) -> Target:
 
 def _set_in_pins(project: Project, mapping: Location, key: str, value: object) -> None:
     with files.locked_folder(project.stack):
-        pins = Editor(project.writable().pins.path)
+        path = project.writable().pins.path
+        pins = Editor(path)
         pins.set(mapping, key, value)
-        pins.save()
+        files.write(path, bytes(pins))
 
 
 def _settle(target: Target, options: dict[str, Any]) -> tuple[Target, Rebased]:

@@ -5,7 +5,6 @@ with the command that repeats it.
 """
 
 import json
-import logging
 import shutil
 import sys
 import time
@@ -15,10 +14,8 @@ from pathlib import Path
 
 from torchfork.target.target import Target
 from torchfork.testing import junit
-from torchfork.upstream import base
 from torchfork.util import files, markdown, process, tables
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 SUITES = ("dtr", "upstream")
 
@@ -78,7 +75,7 @@ def clean(target: Target) -> None:
     with files.locked(target.folder):
         (target.environment_folder / "torchfork.json").unlink(missing_ok=True)  # no longer whole
         shutil.rmtree(target.environment_folder, ignore_errors=True)
-        base.discard(target.pin, target.python, target.project.cache, keep_wheel=True)
+        target.cached_wheel.discard(keep_wheel=True)
 
 
 def table(rows: Sequence[Row]) -> tables.Rows:

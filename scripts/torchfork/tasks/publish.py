@@ -13,7 +13,6 @@ from __future__ import annotations
 import hashlib
 import html
 import json
-import logging
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,8 +29,7 @@ from torchfork.config.project import Project
 from torchfork.upstream import layout
 from torchfork.util import files, wheel
 from torchfork.util.errors import ForkError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 _PAGE = "index.html"
 _OUR_MARK = '<meta name="generator" content="torchfork">'

@@ -1,6 +1,5 @@
 """`rebase`: starting one, and ending the conflict that it has stopped at."""
 
-import logging
 from dataclasses import asdict
 
 from torchfork.config.project import Project
@@ -9,8 +8,7 @@ from torchfork.stack.rebase import rebase
 from torchfork.tasks.choice import Choice
 from torchfork.util import files
 from torchfork.util.errors import MachineError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 def start(project: Project, choice: Choice) -> None:

@@ -98,7 +98,7 @@ def _tree_state(target: Target) -> str:
 
 def _measure(repo: Repository, patch: Patch) -> _Size:
     change = Change.from_patch(repo, patch)
-    rows = [row.split("\t") for row in repo.fields("apply", "--numstat", "-z", stdin=change.diff)]
+    rows = repo.line_counts(change.diff)
     added, removed = (sum(int(row[n]) for row in rows if row[n] != "-") for n in (0, 1))
     return _Size(change.paths, added, removed)
 

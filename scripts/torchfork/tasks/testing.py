@@ -1,6 +1,5 @@
 """`test`: which of its parts apply, and running them in order."""
 
-import logging
 from collections.abc import Sequence
 
 from torchfork.build.route import Route
@@ -8,8 +7,7 @@ from torchfork.tasks import pipeline
 from torchfork.testing import environment, suites
 from torchfork.testing.upstream_tests import suite
 from torchfork.util.errors import ConfigError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 PARTS = ("lint", "tool", "dtr", "bundle", "upstream")
 _IN_A_CHECKOUT = {"lint", "tool"}

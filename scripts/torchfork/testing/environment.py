@@ -5,7 +5,6 @@ wheel on the same base is installed by replacing just the files in which it diff
 """
 
 import json
-import logging
 import shutil
 import tempfile
 import time
@@ -18,8 +17,7 @@ from torchfork.build.route import Route
 from torchfork.target.target import Target
 from torchfork.util import files, process, wheel
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 def install(route: Route, built: Path) -> Interpreter:
@@ -41,8 +39,7 @@ def install(route: Route, built: Path) -> Interpreter:
         python = Interpreter.probe(executable)
         installed_at = stamp.stat().st_mtime_ns
         stamp.unlink()
-        with ZipFile(built) as archive:
-            _replace_files(python.site_packages, built, wheel.read_record(archive), installed_at)
+        _replace_files(python.site_packages, built, wheel.read_record(built), installed_at)
         is_complete = installed == set(requirements)
     else:
         python = _create(target)

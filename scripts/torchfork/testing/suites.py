@@ -1,6 +1,5 @@
 """What `test` and `bench` run."""
 
-import logging
 import shutil
 import sys
 import sysconfig
@@ -12,8 +11,7 @@ from torchfork.config.project import Project
 from torchfork.upstream import layout
 from torchfork.util import files, process
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 def lint(project: Project) -> None:

@@ -1,6 +1,5 @@
 """A release archive of upstream's, which unlike GitHub's automatic ones holds the submodules."""
 
-import logging
 import re
 import shutil
 import tempfile
@@ -11,8 +10,7 @@ from pathlib import Path
 from torchfork.config.pins import Archive, check_sha256
 from torchfork.util import process
 from torchfork.util.errors import SourceError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 def fetch(archive: Archive, mirror: str | None, folder: Path) -> None:

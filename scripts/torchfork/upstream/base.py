@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import os
 import re
 import shutil
@@ -11,6 +10,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from email.parser import BytesHeaderParser
+from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -22,8 +22,7 @@ from torchfork.upstream import layout
 from torchfork.util import files, wheel
 from torchfork.util.errors import BaseWheelError
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 @dataclass(frozen=True)
@@ -123,23 +122,37 @@ class UnpackedBase:
         """Digests measured while unpacking, so ours are true even if upstream's are not."""
         return wheel.parse_record((self.folder / "RECORD").read_bytes())
 
-    @property
-    def dist_info(self) -> Path:
-        return next(self.folder.glob("*.dist-info"))
 
+class CachedWheel:
+    """The place in the cache of a pin's official wheel."""
 
-def download_base(pin: Pin, python: Interpreter, cache: Path) -> BaseWheel:
-    """Return the pin's official wheel, which pip is asked for only once."""
-    version = pin.wheel
-    if version is None:
-        raise BaseWheelError(
-            f"upstream has no wheel of {pin.name} to graft on. Add --route source."
-        )
+    def __init__(self, pin: Pin, python: Interpreter, cache: Path) -> None:
+        self._pin, self._python, self._cache = pin, python, cache
+        name = f"torch-{pin.wheel}-{pin.commit[:10]}-{python.abi}-{python.machine}"
+        self.folder = cache / "downloads" / name
 
-    def download(folder: Path) -> None:
-        download_wheel(version, python, folder).check(pin, python)  # keep no wrong wheel
+    def get(self) -> BaseWheel:
+        """Return the wheel, which pip is asked for only once."""
+        return _only_wheel(files.ensure_directory(self.folder, self._download))
 
-    return _only_wheel(files.ensure_directory(_download_folder(pin, python, cache), download))
+    def adopt(self, stock: BaseWheel) -> BaseWheel:
+        """Move here a wheel that was downloaded before its commit was known."""
+        return _only_wheel(files.ensure_directory(self.folder, partial(shutil.move, stock.wheel)))
+
+    def discard(self, *, keep_wheel: bool) -> None:
+        """Delete its unpacked form, and perhaps the wheel."""
+        if self.folder.exists():
+            files.remove_directory(self.get().unpacked_folder(self._cache))
+            if not keep_wheel:
+                files.remove_directory(self.folder)
+
+    def _download(self, folder: Path) -> None:
+        pin, python = self._pin, self._python
+        if pin.wheel is None:
+            raise BaseWheelError(
+                f"upstream has no wheel of {pin.name} to graft on. Add --route source."
+            )
+        download_wheel(pin.wheel, python, folder).check(pin, python)  # keep no wrong wheel
 
 
 def download_wheel(version: Version, python: Interpreter, folder: Path) -> BaseWheel:
@@ -153,33 +166,6 @@ def download_wheel(version: Version, python: Interpreter, folder: Path) -> BaseW
     )
     python.download([requirement], folder, remedy=remedy)
     return _only_wheel(folder)
-
-
-def is_downloaded(pin: Pin, python: Interpreter, cache: Path) -> bool:
-    return _download_folder(pin, python, cache).exists()
-
-
-def adopt(stock: BaseWheel, pin: Pin, python: Interpreter, cache: Path) -> BaseWheel:
-    """Move a downloaded wheel to where `download_base` looks for that of `pin`."""
-
-    def move(folder: Path) -> None:
-        shutil.move(stock.wheel, folder)
-
-    return _only_wheel(files.ensure_directory(_download_folder(pin, python, cache), move))
-
-
-def discard(pin: Pin, python: Interpreter, cache: Path, *, keep_wheel: bool) -> None:
-    """Delete the unpacked form of the pin's official wheel, and perhaps the wheel."""
-    folder = _download_folder(pin, python, cache)
-    if folder.exists():
-        files.remove_directory(_only_wheel(folder).unpacked_folder(cache))
-        if not keep_wheel:
-            files.remove_directory(folder)
-
-
-def _download_folder(pin: Pin, python: Interpreter, cache: Path) -> Path:
-    name = f"torch-{pin.wheel}-{pin.commit[:10]}-{python.abi}-{python.machine}"
-    return cache / "downloads" / name
 
 
 def _only_wheel(folder: Path) -> BaseWheel:

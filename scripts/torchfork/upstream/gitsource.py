@@ -26,20 +26,13 @@ def open_store(folder: Path) -> Repository:
 
 
 def fetch_into(store: Repository, url: str, option: str, *refspecs: str, remedy: str) -> None:
-    remove_stale_locks(store)
+    store.remove_stale_locks()
     # Not through `store`: this needs the user's proxy, credentials and `insteadOf` rules.
     process.run(
         ["git", f"--git-dir={store.path / '.git'}", "fetch", option, "--no-tags"]
         + ["--no-recurse-submodules", "--no-auto-gc", "--", url, *refspecs],
         remedy=remedy,
     )
-
-
-def remove_stale_locks(store: Repository) -> None:
-    """Remove what a killed git left. The caller holds our own lock, so no other git is writing."""
-    for pattern in (".git/shallow.lock", ".git/refs/**/*.lock"):
-        for lock in store.path.glob(pattern):
-            lock.unlink()
 
 
 def _export(store: Repository, url: str, commit: str, folder: Path, *, offline: bool) -> None:

@@ -1,6 +1,5 @@
 """Finding the torchvision that goes with a release of torch."""
 
-import logging
 import tempfile
 from pathlib import Path
 
@@ -11,8 +10,7 @@ from packaging.version import Version
 from torchfork.util import wheel
 from torchfork.util.errors import CommandError
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 def find_torchvision(torch: Version, python: Interpreter) -> Version | None:

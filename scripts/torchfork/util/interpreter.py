@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
+from pydantic import BaseModel
 
 from torchfork.util import process
 
 _PIP_ENVIRONMENT = {"PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 _PROBE = """
-import importlib.util, json, platform, sys, sysconfig
+import importlib.util, json, os, platform, sys, sysconfig
 torch = importlib.util.find_spec("torch")
 tag = "cp%d%d" % sys.version_info[:2]
 print(json.dumps({
@@ -26,13 +26,12 @@ print(json.dumps({
     "extension_suffix": sysconfig.get_config_var("EXT_SUFFIX"),
     "include": sysconfig.get_path("include"),
     "site_packages": sysconfig.get_path("platlib"),
-    "torch": torch and torch.origin,
+    "torch": torch and torch.origin and os.path.dirname(torch.origin),
 }))
 """
 
 
-@dataclass(frozen=True)
-class Interpreter:
+class Interpreter(BaseModel, frozen=True):
     executable: Path
     version: str
     tag: str  # cp311
@@ -47,12 +46,8 @@ class Interpreter:
     def probe(cls, command: str | Path | None = None) -> Interpreter:
         """Describe the Python that `command` starts, or else this one."""
         remedy = "--python takes the path or the name of a CPython, such as python3.12."
-        facts = json.loads(
-            process.capture([command or sys.executable, "-I", "-c", _PROBE], remedy=remedy)
-        )
-        paths = {key: Path(facts[key]) for key in ("executable", "include", "site_packages")}
-        torch = Path(facts["torch"]).parent if facts["torch"] else None
-        return cls(**{**facts, **paths, "torch": torch})
+        facts = process.capture([command or sys.executable, "-I", "-c", _PROBE], remedy=remedy)
+        return cls.model_validate(json.loads(facts))
 
     def new_environment(self, folder: Path) -> Interpreter:
         """Make `folder` an empty virtual environment of this interpreter."""

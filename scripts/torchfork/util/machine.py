@@ -1,13 +1,11 @@
 """What this machine has: its memory, its cores and its package manager."""
 
-import logging
 import os
 import shutil
 from pathlib import Path
 
 from torchfork.util.errors import MachineError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 GIB = 2**30
 _CGROUP_MEMORY = Path("/sys/fs/cgroup/memory.max")

@@ -1,6 +1,5 @@
 """Subprocesses. Commands are argument lists; no shell ever reads them."""
 
-import logging
 import os
 import shlex
 import signal
@@ -11,8 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from torchfork.util.errors import CommandError, ForkError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 Command = Sequence[str | Path]
 # The environment in which `python -m` finds this package, from a checkout too.
@@ -33,16 +31,25 @@ def run(
     env: Mapping[str, str] | None = None,
     remedy: str = "",
     failure: type[ForkError] = CommandError,
-) -> None:
+    is_quiet: bool = False,
+) -> str:
     """Echo and run a command whose output the user watches. `env` adds to the environment."""
-    log.info("+ %s", quote(*command))
-    _execute(command, cwd, env, remedy, failure, capture_output=False)
+    (log.debug if is_quiet else log.info)("+ %s", quote(*command))
+    try:
+        result = subprocess.run(
+            command, cwd=cwd, env=_environment(env), capture_output=is_quiet, text=True, check=False
+        )
+    except OSError as error:
+        raise failure(f"cannot run {command[0]}: {error.strerror}\n{remedy}".strip()) from None
+    if result.returncode != 0:
+        lines = [f"exit status {result.returncode} from {quote(*command)}", result.stderr, remedy]
+        raise failure("\n".join(line.strip() for line in lines if line))
+    return result.stdout or ""
 
 
 def capture(command: Command, *, env: Mapping[str, str] | None = None, remedy: str = "") -> str:
     """Run a quick query and return what it printed."""
-    log.debug("+ %s", quote(*command))
-    return _execute(command, None, env, remedy, CommandError, capture_output=True)
+    return run(command, env=env, remedy=remedy, is_quiet=True)
 
 
 @contextmanager
@@ -74,29 +81,3 @@ def _environment(additions: Mapping[str, str] | None) -> dict[str, str]:
     # The path that finds this package must not leak into the interpreters it drives.
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     return {**inherited, **(additions or {})}
-
-
-def _execute(
-    command: Command,
-    cwd: Path | None,
-    env: Mapping[str, str] | None,
-    remedy: str,
-    failure: type[ForkError],
-    *,
-    capture_output: bool,
-) -> str:
-    try:
-        result = subprocess.run(
-            command,
-            cwd=cwd,
-            env=_environment(env),
-            capture_output=capture_output,
-            text=True,
-            check=False,
-        )
-    except OSError as error:
-        raise failure(f"cannot run {command[0]}: {error.strerror}\n{remedy}".strip()) from None
-    if result.returncode != 0:
-        lines = [f"exit status {result.returncode} from {quote(*command)}", result.stderr, remedy]
-        raise failure("\n".join(line.strip() for line in lines if line))
-    return result.stdout or ""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import shutil
 import tempfile
@@ -13,12 +12,11 @@ from pathlib import Path
 
 from torchfork.util import files, process
 from torchfork.util.errors import CommandError, MachineError
+from torchfork.util.logger import log
 from torchfork.util.machine import install_hint
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # or a missing git fails this import
 import git
-
-log = logging.getLogger(__name__)
 
 _OLDEST_GIT = (2, 32)  # for GIT_CONFIG_GLOBAL and `apply --cached --3way`
 _SETTINGS = {
@@ -124,6 +122,23 @@ class Repository:
         """Map each path that differs to A (added), D (deleted), M (modified) or T (type)."""
         fields = self.fields("diff-tree", "-r", "-z", "--name-status", old, new)
         return dict(zip(fields[1::2], fields[::2], strict=True))
+
+    def line_counts(self, diff: bytes, *options: str) -> list[list[str]]:
+        """Return, for each file of `diff`, the lines that it adds and removes, and the path."""
+        rows = self.fields("apply", "--numstat", "-z", *options, stdin=diff)
+        return [row.split("\t", 2) for row in rows]
+
+    def read_message(self, commit: str) -> tuple[Author, str, str]:
+        """Return the author, the subject and the whole message."""
+        *author, subject, message = self.fields(
+            "log", "-1", "-z", "--format=%an%x00%ae%x00%aI%x00%s%x00%B", commit
+        )
+        return Author(*author), subject, message
+
+    def remove_stale_locks(self) -> None:
+        """Remove what a killed git left. The caller holds our own lock, so no other is writing."""
+        for lock in (*self.path.glob(".git/*.lock"), *self.path.glob(".git/refs/**/*.lock")):
+            lock.unlink()
 
     def commit_index(self, message: str, *, parent: str | None, author: Author = TOOL) -> str:
         """Commit the index, moving no branch. The same arguments give the same commit."""

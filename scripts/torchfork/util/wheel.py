@@ -76,8 +76,9 @@ def requirements(path: Path) -> list[str]:
     return metadata.get_all("Requires-Dist", [])
 
 
-def read_record(archive: ZipFile) -> Record:
-    return parse_record(read_info(archive, "RECORD"))
+def read_record(path: Path) -> Record:
+    with ZipFile(path) as archive:
+        return parse_record(read_info(archive, "RECORD"))
 
 
 def new_member(name: str, *, executable: bool = False) -> ZipInfo:
@@ -144,8 +145,7 @@ def derive(
 
 def _has_record(path: Path, record: Record) -> bool:
     try:
-        with ZipFile(path) as archive:
-            return read_record(archive) == record
+        return read_record(path) == record
     except (FileNotFoundError, BadZipFile):
         return False
 

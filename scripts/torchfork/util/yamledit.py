@@ -14,7 +14,7 @@ from typing import Any, cast
 
 import yaml
 
-from torchfork.util import files, yamlfile
+from torchfork.util import yamlfile
 from torchfork.util.errors import ConfigError
 from torchfork.util.yamlfile import Location
 
@@ -52,7 +52,7 @@ def dump(value: object, *, is_inline: bool = False) -> str:
 
 
 class Editor:
-    """Edits `content`, that of the file `path`. Only `save` touches the file."""
+    """Edits `content`, or else what the file `path` holds. `bytes()` gives the result."""
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
         self._path = path
@@ -68,9 +68,6 @@ class Editor:
         mark = codecs.BOM_UTF8 if self._original.startswith(codecs.BOM_UTF8) else b""
         line_end = "\r\n" if b"\r\n" in self._original else "\n"
         return mark + self._text.replace("\n", line_end).encode()
-
-    def save(self) -> None:
-        files.write(self._path, bytes(self))
 
     def set(self, mapping: Location, key: str, value: object, *, after: str | None = None) -> None:
         """Give `key` a value. If it is new, it goes below the key `after`, or else last."""

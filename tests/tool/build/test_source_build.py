@@ -21,7 +21,7 @@ from miniature import (
     select_tests,
     wire,
 )
-from test_build import evaluate, manifest
+from test_graft import evaluate, manifest
 
 from torchfork.build.source.progress import first_error
 from torchfork.util import machine

@@ -9,7 +9,7 @@ from fakes import NUMBERS, OTHER_COMMIT, git, torch_wheel, write
 from stacks import INIT, OTHER, commit, listed, restack, state, subjects
 
 from torchfork.stack import draft
-from torchfork.stack.export import listing
+from torchfork.stack.export.change import relist
 from torchfork.util.errors import ConfigError
 from torchfork.util.yamledit import Editor
 
@@ -230,7 +230,7 @@ def test_reordering_moves_entries_with_their_comments(fork):
 )
 def test_the_series_as_people_write_it(before, order, after):
     new = "file: n\n    why: 'a: #b'\n    drop_when: Upstream has this change.\n"
-    found = listing.relist(Editor(Path(), before.encode()), list(order), {"n": "a: #b"})
+    found = relist(Editor(Path(), before.encode()), list(order), {"n": "a: #b"})
     assert found.decode() == after.replace("NEW", new)
 
 
@@ -243,7 +243,7 @@ def test_the_series_as_people_write_it(before, order, after):
 )
 def test_a_series_that_cannot_be_edited_as_text(data):
     with pytest.raises(ConfigError, match="cannot be edited"):
-        listing.relist(Editor(Path(), data), ["b", "a"], {})
+        relist(Editor(Path(), data), ["b", "a"], {})
 
 
 def test_files_move_between_the_overlay_and_a_patch(fork):

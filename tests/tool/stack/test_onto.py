@@ -38,7 +38,7 @@ class Mover:
                 pins.write(f"  v{version}: {{commit: '{commit}', wheel: {version}}}\n")
         project = Project.load(self.root)
         if pin := project.pins.by_name.get(f"v{version}"):  # pip is slow, so spare it
-            base.adopt(base.BaseWheel.read(wheel), pin, PYTHON, project.cache)
+            base.CachedWheel(pin, PYTHON, project.cache).adopt(base.BaseWheel.read(wheel))
 
     def run(self, *arguments, status=0):
         return self.fork.run(*arguments, status=status, base=False)

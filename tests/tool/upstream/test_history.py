@@ -106,7 +106,7 @@ def test_releases_arrive_when_needed_and_stand_in_order(fork, library, tmp_path)
     assert history.repo.text("tag") == ""
 
     assert history.repo.changes(new.commit, old.commit) == {"torch/new.py": "D"}
-    assert line[1].upstream_commit == release_commit("2.2.0")
+    assert line[1].pin.commit == release_commit("2.2.0")
     log = history.repo.text("log", "--format=%s", f"{old.commit}..{new.commit}")
     assert log == "PyTorch 3.0.0\nPyTorch 2.2.0"
     paths = history.repo.fields("ls-tree", "-r", "-z", "--name-only", old.commit)

@@ -1,7 +1,6 @@
 """The platform tag of a graft, which must promise no more than its extension module keeps."""
 
 import json
-import logging
 import platform
 import re
 from collections.abc import Iterable
@@ -12,8 +11,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from torchfork.util import process
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 def platform_tag(module: Path, base_tags: Iterable[Tag], bundled: Path, machine: str) -> str:

@@ -4,11 +4,8 @@
 have changed, and tells the maintainer which patch is behind a complaint.
 """
 
-from __future__ import annotations
-
 import difflib
 import json
-import logging
 import re
 import shutil
 import sys
@@ -25,8 +22,7 @@ from torchfork.upstream import layout
 from torchfork.upstream.base import UnpackedBase
 from torchfork.util import files, process
 from torchfork.util.errors import BuildError, GraftError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 _GENERATOR = Path(__file__).with_name("opgen")
 

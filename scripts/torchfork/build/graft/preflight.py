@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from torchfork.target import toolchain
 from torchfork.target.target import Target
-from torchfork.upstream import base
 from torchfork.util import files, process
 from torchfork.util.errors import CommandError, MachineError
 from torchfork.util.machine import GIB, install_hint
@@ -55,7 +54,7 @@ def _disk(target: Target) -> str:
 
 def _wheel(target: Target) -> str:
     pin, python = target.pin, target.python
-    if target.local_base or base.is_downloaded(pin, python, target.project.cache):
+    if target.local_base or target.cached_wheel.folder.exists():
         return f"torch {target.base.version} is here"
     if pin.wheel is None:
         raise MachineError(f"upstream has no wheel of {pin.name}. Add --route source.")

@@ -1,6 +1,5 @@
 """The graft: upstream's official wheel, with the stack grafted onto it."""
 
-import logging
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,13 +18,12 @@ from torchfork.stack.results import Rebased
 from torchfork.stack.tree import UPSTREAM
 from torchfork.target.target import Target
 from torchfork.target.toolchain import Toolchain
-from torchfork.upstream import base, layout
+from torchfork.upstream import layout
 from torchfork.upstream.base import UnpackedBase
 from torchfork.upstream.layout import Role
 from torchfork.util import files, wheel
 from torchfork.util.errors import GraftError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ class Graft:
         unpacked = target.base.unpack(target.project.cache)
         extension = self._compile(rebased, unpacked, roles)
         version = manifest.fork_version(target, target.base.version, self._hash(rebased))
-        tag = _tag(target, unpacked, extension.path)
+        tag, headers = _tag(target, unpacked, extension.path)
         dist_info = f"torch-{version}.dist-info"
         changes = {
             layout.wheel_path(path): (
@@ -67,7 +65,7 @@ class Graft:
             for path, role in roles.items()
             if role in (Role.PACKAGED, Role.GENERATED)
         }
-        changes |= _renamed(unpacked, dist_info, version, tag)
+        changes |= manifest.relabelled(target.base.wheel, version) | {f"{dist_info}/WHEEL": headers}
         changes[layout.EXTENSION + target.python.extension_suffix] = extension.path.read_bytes()
         changes[layout.MANIFEST] = self._manifest(rebased, version, extension)
 
@@ -89,9 +87,7 @@ class Graft:
         return [f"torchvision=={torchvision}"] if torchvision else []
 
     def discard(self) -> None:
-        base.discard(
-            self.target.pin, self.target.python, self.target.project.cache, keep_wheel=False
-        )
+        self.target.cached_wheel.discard(keep_wheel=False)
 
     def _compile(
         self, rebased: Rebased, unpacked: UnpackedBase, roles: dict[str, Role]
@@ -149,27 +145,14 @@ def _refuse_what_needs_source(target: Target, rebased: Rebased, roles: dict[str,
         )
 
 
-def _tag(target: Target, stock: UnpackedBase, module: Path) -> Tag:
+def _tag(target: Target, stock: UnpackedBase, module: Path) -> tuple[Tag, bytes]:
+    """Return the wheel's tag, and the file WHEEL that states it."""
     python, bundled = target.python, stock.folder / "torch/lib"
-    platform = platform_tag(module, target.base.tags, bundled, python.machine)
-    return Tag(python.tag, python.abi, platform)
-
-
-def _renamed(stock: UnpackedBase, dist_info: str, version: Version, tag: Tag) -> dict[str, bytes]:
-    """Return the files of the base that state its version or tag, stating ours instead."""
-
-    def edited(path: Path, lines: str, replacement: str) -> bytes:
-        return re.sub(lines.encode(), replacement.encode(), path.read_bytes(), count=1, flags=re.M)
-
-    return {
-        f"{dist_info}/METADATA": edited(
-            stock.dist_info / "METADATA", r"^Version: \S+", f"Version: {version}"
-        ),
-        f"{dist_info}/WHEEL": edited(stock.dist_info / "WHEEL", r"(^Tag: .*\n?)+", f"Tag: {tag}\n"),
-        layout.VERSION_FILE: edited(
-            stock.folder / layout.VERSION_FILE, r"^__version__ = .*", f"__version__ = '{version}'"
-        ),
-    }
+    tag = Tag(
+        python.tag, python.abi, platform_tag(module, target.base.tags, bundled, python.machine)
+    )
+    headers = next(stock.folder.glob("*.dist-info/WHEEL")).read_bytes()
+    return tag, re.sub(rb"(?m)(^Tag: .*\n?)+", f"Tag: {tag}\n".encode(), headers, count=1)
 
 
 def _remove_superseded(built: Path, target: Target, version: Version) -> None:

@@ -9,11 +9,9 @@ every object that the stack does not reach.
 """
 
 import json
-import logging
 import os
 import shutil
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from torchfork.build.source import ccache, progress
@@ -23,6 +21,7 @@ from torchfork.upstream import debian, layout
 from torchfork.util import files, process
 from torchfork.util.errors import BuildError
 from torchfork.util.interpreter import Interpreter
+from torchfork.util.logger import log
 from torchfork.util.machine import GIB, job_count
 from torchfork.util.repository import Repository
 
@@ -31,43 +30,27 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
 class Builder:
-    target: SourceTarget
-
-    @property
-    def checkout(self) -> Path:
-        """See Note [A copy to build in]."""
-        return self.target.build_folder / "pytorch"
-
-    @property
-    def cmake_folder(self) -> Path:
-        return self.checkout / "build"
-
-    @property
-    def tools(self) -> Path:
-        """The virtual environment with upstream's build requirements."""
-        return self.target.build_folder / "tools"
-
-    @property
-    def output(self) -> Path:
-        return self.target.build_folder / "wheel"
-
-    @property
-    def command(self) -> list[str | Path]:
-        """Drives setuptools and scikit-build-core alike."""
-        options = ["--wheel", "--no-isolation", "--skip-dependency-check"]
-        return [self.tools / "bin/python", "-m", "build", *options, "--outdir", self.output]
+    def __init__(self, target: SourceTarget) -> None:
+        self.target = target
+        self.checkout = target.build_folder / "pytorch"  # see Note [A copy to build in]
+        self.cmake_folder = self.checkout / "build"
+        self.tools = target.build_folder / "tools"  # an environment with the build requirements
+        self.output = target.build_folder / "wheel"
+        self.statistics = target.build_folder / "ccache.log"
+        # This drives setuptools and scikit-build-core alike.
+        self.command: process.Command = [
+            *(self.tools / "bin/python", "-m", "build", "--wheel", "--no-isolation"),
+            *("--skip-dependency-check", "--outdir", self.output),
+        ]
 
     def environment(self) -> dict[str, str]:
         target = self.target
         jobs = str(job_count(target.profile.memory_per_job_gib * GIB))
         return {
             **target.configuration,
-            **ccache.environment(target),
+            **ccache.environment(target.project.cache, target.profile.ccache_gib, self.statistics),
             "MAX_JOBS": jobs,
             "CMAKE_BUILD_PARALLEL_LEVEL": jobs,
             "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
@@ -91,12 +74,11 @@ class Builder:
 
         log_file = self.target.build_folder / "build.log"
         log.info("+ %s\nThe log is %s", process.quote(*self.command), log_file)
-        statistics = ccache.statistics_file(self.target)
-        statistics.unlink(missing_ok=True)
+        self.statistics.unlink(missing_ok=True)
         try:
             progress.run(self.command, cwd=self.checkout, env=env, log_file=log_file)
         finally:
-            log.info("%s", ccache.summary(statistics))
+            log.info("%s", ccache.summary(self.statistics))
         return next(self.output.glob("*.whl"))
 
     def compiled_files(self) -> set[Path]:

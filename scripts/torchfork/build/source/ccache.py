@@ -5,18 +5,16 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from torchfork.target.source import SourceTarget
-
 # What CMake compiles to probe the compiler. It picks new names each time, so these never hit.
 _PROBE = re.compile(r"CMakeFiles/|/Modules/")
 
 
-def environment(target: SourceTarget) -> dict[str, str]:
+def environment(cache: Path, size_gib: int, statistics: Path) -> dict[str, str]:
     """Return the variables that send every compiler through ccache. The user's own settings win."""
     defaults = {
         # A cache of its own, or any other build would trim it to ccache's default size.
-        "CCACHE_DIR": str(target.project.cache / "ccache"),
-        "CCACHE_MAXSIZE": f"{target.profile.ccache_gib}Gi",
+        "CCACHE_DIR": str(cache / "ccache"),
+        "CCACHE_MAXSIZE": f"{size_gib}Gi",
         # Not its time stamp, which differs between the machines that share a remote storage.
         "CCACHE_COMPILERCHECK": "content",
         # Learn a file's headers from its compile, so that a miss is not preprocessed twice.
@@ -25,13 +23,8 @@ def environment(target: SourceTarget) -> dict[str, str]:
     return {
         **{f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA")},
         **{name: os.environ.get(name) or value for name, value in defaults.items()},
-        "CCACHE_STATSLOG": str(statistics_file(target)),
+        "CCACHE_STATSLOG": str(statistics),  # of this build alone; the counters mix in everybody's
     }
-
-
-def statistics_file(target: SourceTarget) -> Path:
-    """Where ccache notes the calls of this build alone; its counters mix in everybody's."""
-    return target.build_folder / "ccache.log"
 
 
 def summary(statistics: Path) -> str:

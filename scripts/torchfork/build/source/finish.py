@@ -33,30 +33,17 @@ def stamp(
     target: SourceTarget, rebased: Rebased, raw: Path, version: Version, compiler: str
 ) -> Path:
     """Write `raw` again, beside itself, with the fork's version and manifest."""
-    dist_info = f"torch-{version}.dist-info"
-    with ZipFile(raw) as archive:
-        record = wheel.read_record(archive)
-        metadata = wheel.read_info(archive, "METADATA")
-        version_py = archive.read(layout.VERSION_FILE).decode()
-    for name, value in {"__version__": version, "git_version": target.pin.commit}.items():
-        version_py = re.sub(rf"(?m)^{name} = .*", f"{name} = '{value}'", version_py)
-    cuda = re.search(r"""(?m)^cuda\b.*= ['"](.*)['"]$""", version_py)
-
+    changes = manifest.relabelled(raw, version, git_version=target.pin.commit)
+    cuda = re.search(r"""(?m)^cuda\b.*= ['"](.*)['"]$""", changes[layout.VERSION_FILE].decode())
     inputs = {
         "base": {"version": str(target.pin.release), "cuda": cuda and cuda[1]},
         "source": {"kind": target.origin.kind, "key": target.origin.key},
         "profile": {"name": target.profile.name, "env": target.configuration},
     }
     tools = {"compiler": compiler, "python": target.python.version}
-    changes = {
-        f"{dist_info}/METADATA": re.sub(
-            rb"(?m)^Version: \S+", f"Version: {version}".encode(), metadata, count=1
-        ),
-        layout.VERSION_FILE: version_py.encode(),
-        layout.MANIFEST: manifest.render(target, rebased, version, "source", inputs, tools),
-    }
+    changes[layout.MANIFEST] = manifest.render(target, rebased, version, "source", inputs, tools)
     path = raw.with_name(f"torch-{version}-{raw.name.split('-', 2)[2]}")
-    wheel.derive(path, raw, record, dist_info, changes)
+    wheel.derive(path, raw, wheel.read_record(raw), f"torch-{version}.dist-info", changes)
     return path
 
 

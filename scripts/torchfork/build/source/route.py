@@ -1,13 +1,11 @@
 """The source build: from the patched tree to a checked wheel in `dist/`."""
 
-import logging
 import shlex
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
-from zipfile import ZipFile
 
 from typing_extensions import Self
 
@@ -21,9 +19,8 @@ from torchfork.target.source import SourceTarget
 from torchfork.upstream.origin import Origin
 from torchfork.util import files, process, wheel
 from torchfork.util.interpreter import Interpreter
+from torchfork.util.logger import log
 from torchfork.util.repository import Repository
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -87,8 +84,7 @@ class SourceBuild:
             (path,) = files.ensure_directory(
                 target.build_folder / f"baseline-{key}", fill
             ).iterdir()
-        with ZipFile(path) as archive:
-            return path, wheel.read_record(archive)
+        return path, wheel.read_record(path)
 
     def foundation(self, built: Path) -> list[str]:
         return wheel.requirements(built)

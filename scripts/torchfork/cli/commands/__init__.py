@@ -1,4 +1,1 @@
-"""One module for each subcommand, named like it, and thin over `torchfork.tasks`.
-
-A module's docstring is the command's help, and its class `Command` has the options and `run`.
-"""
+"""A class for each subcommand: its docstring is the help, and its fields are the options."""

@@ -1,6 +1,5 @@
 """`import`: a branch of an existing fork becomes patches and an overlay. The fork is only read."""
 
-import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,10 +18,9 @@ from torchfork.stack.export.split import Splitter, read_file
 from torchfork.stack.patchfile import read_commits, without_settings
 from torchfork.util import files, process, yamledit
 from torchfork.util.errors import CommandError, ConfigError, ConflictError
+from torchfork.util.logger import log
 from torchfork.util.repository import Repository
 from torchfork.util.yamledit import Editor
-
-log = logging.getLogger(__name__)
 
 
 def import_branch(

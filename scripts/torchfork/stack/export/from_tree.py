@@ -8,7 +8,6 @@ patches are not made afresh from it. HEAD is compared with the tag `stack`, comm
 file by file, and whatever is the same in both keeps its bytes.
 """
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -29,9 +28,8 @@ from torchfork.stack.tree import STACK, UPSTREAM, Tree
 from torchfork.target.target import Target
 from torchfork.util import files
 from torchfork.util.errors import ConfigError, ConflictError, ForkError
+from torchfork.util.logger import log
 from torchfork.util.repository import Repository
-
-log = logging.getLogger(__name__)
 
 _UNTOUCHED = "Nothing was written."
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-import shutil
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -93,10 +92,7 @@ def resolution(tree: Tree, pending: PendingConflict) -> str:
         raise ConflictError(
             f"{tree.path} was switched away from the conflict. Give it up with --abort."
         )
-    with repo.scratch_index() as index:
-        shutil.copy2(repo.index_file, index.index_file)
-        index.run("add", "--update")
-        resolved = index.text("write-tree")
+    resolved = tree.snapshot(is_tracked_only=True)
     for path in repo.changes(onto, resolved):
         if _MARKER.search(repo.run("diff-tree", "-p", onto, resolved, "--", path)):
             raise ConflictError(f"{tree.path / path} still has conflict markers. Edit it.")
@@ -112,8 +108,7 @@ def end(tree: Tree, pending: PendingConflict) -> str:
     """Put the tree back as it was before the conflict. Return a ref that keeps what it held."""
     repo = tree.repo
     if not pending.is_open:  # a run was killed, and perhaps its git
-        for lock in tree.path.glob(".git/*.lock"):
-            lock.unlink()
+        repo.remove_stale_locks()
     replace(pending, is_open=False).write(tree)
     held = repo.text("commit-tree", "-p", "HEAD", "-m", f"Resolve {pending.patch}", tree.snapshot())
     reference = f"refs/resolutions/{held[:10]}"

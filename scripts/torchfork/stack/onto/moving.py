@@ -1,6 +1,5 @@
 """`rebase --onto`, `--continue` and `--abort`. The caller holds the lock of the tree's folder."""
 
-import logging
 from typing import Any
 
 from torchfork.stack.onto import conflict, variants
@@ -10,8 +9,7 @@ from torchfork.stack.results import Rebased
 from torchfork.stack.tree import Tree
 from torchfork.target.target import Target
 from torchfork.util.errors import ConflictError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 def rebase_onto(target: Target, options: dict[str, Any]) -> Rebased:

@@ -4,7 +4,6 @@ That is an ordinary patch and two entries of series.yaml. So it is reviewed and 
 other, and applies in a fresh clone without the files that the merge started from.
 """
 
-import logging
 import re
 from dataclasses import replace
 from itertools import count
@@ -24,10 +23,9 @@ from torchfork.stack.results import PatchStatus
 from torchfork.target.target import Target
 from torchfork.util import files
 from torchfork.util.errors import ConflictError
+from torchfork.util.logger import log
 from torchfork.util.repository import Repository
 from torchfork.util.yamledit import Editor, Quoted
-
-log = logging.getLogger(__name__)
 
 _OPPOSITE = {">=": "<", "<=": ">", "==": "!="}
 

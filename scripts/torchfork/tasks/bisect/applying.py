@@ -1,6 +1,5 @@
 """Where the stack stops applying, and where upstream takes a patch in."""
 
-import logging
 from collections.abc import Collection, Iterator
 from functools import cache, partial
 
@@ -14,8 +13,7 @@ from torchfork.tasks.bisect.span import Finding, Judgement, Span
 from torchfork.upstream import layout
 from torchfork.upstream.history.model import History, Revision
 from torchfork.util.errors import ForkError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 class Applier:
@@ -37,7 +35,7 @@ class Applier:
         if known := self._tried.get(shared) or self._tried.get(revision.key):
             return known
         repo, is_whole = self._history.repo, self._history.is_whole
-        attempt = partial(try_stack, self._project, repo, revision.commit, revision.release)
+        attempt = partial(try_stack, self._project, repo, revision.commit, revision.pin.release)
         results = attempt(is_whole=is_whole)
         if any(map(_needs_more_pins, results)):  # only then are more pins worth their download
             results = attempt(is_whole=is_whole, locate=self._locate)

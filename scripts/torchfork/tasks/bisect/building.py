@@ -6,7 +6,6 @@ release gets a graft. Commits get source builds, which share one folder so that 
 
 import hashlib
 import json
-import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -32,8 +31,7 @@ from torchfork.upstream.torchvision import find_torchvision
 from torchfork.util import files
 from torchfork.util.errors import BuildError, CommandError, ConfigError, ConflictError
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
 from torchfork.tasks.bisect.search import Verdict, search
 from torchfork.upstream.history.model import History, Revision
 from torchfork.util.errors import BaseWheelError, CommandError, ConfigError, SourceError
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Comparison:
         old = history.resolve(pin.name)
         new = history.resolve(to) if to else history.newest()
         ahead = history.between(old, new)
-        if not ahead and to and new.upstream_commit != old.upstream_commit:
+        if not ahead and to and new.pin.commit != old.pin.commit:
             raise ConfigError(
                 f"{new.label} is older than {old.label}. Name an older start with --pin."
             )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import re
 import time
@@ -12,11 +11,11 @@ from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from torchfork.util.errors import ConfigError, ForkError
+from torchfork.util.logger import log
 
 if TYPE_CHECKING:
     from github import Github, GithubException
 
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import logging
 from typing import TYPE_CHECKING
 
 from torchfork.tasks.track.github_api import GitHubApi, is_rate_limit
+from torchfork.util.logger import log
 
 if TYPE_CHECKING:
     from github import Github
     from github.Issue import Issue
 
-log = logging.getLogger(__name__)
 
 TITLE = "Tracking upstream changes"
 _MARK = "<!-- Written by `nox -s track -- --publish`, which overwrites any edit. -->"

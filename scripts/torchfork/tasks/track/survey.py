@@ -16,10 +16,10 @@ def survey(comparison: Comparison) -> Report:
     old, new = comparison.old, comparison.new
     releases = [] if history.is_whole else comparison.ahead
     # Before the patches, whose merges start from the old one.
-    ends = End(old.label, old.upstream_commit), End(new.label, new.upstream_commit)
+    ends = End(old.label, old.pin.commit), End(new.label, new.pin.commit)
 
     stack = applying.try_stack(
-        project, history.repo, new.commit, new.release, is_whole=history.is_whole
+        project, history.repo, new.commit, new.pin.release, is_whole=history.is_whole
     )
     uses = files.watched(comparison, {path for patch in stack for path in patch.paths})
     runtime = Runtime.read(comparison.native)
@@ -54,7 +54,7 @@ def survey(comparison: Comparison) -> Report:
 def _next_step(comparison: Comparison, has_conflicts: bool) -> str | None:
     project, new = comparison.project, comparison.new
     if has_conflicts:
-        name = new.label if new.pin.wheel else new.upstream_commit
+        name = new.label if new.pin.wheel else new.pin.commit
         return project.command("rebase", options=["--onto", name, *project.options])
     if comparison.ahead and new.pin.wheel and new.pin != project.pins.default:
         return project.command("bump", options=[new.label, *project.options])

@@ -1,7 +1,6 @@
 """Running test files in worker processes, so that a crash or a hang costs one test."""
 
 import json
-import logging
 import re
 import shutil
 import subprocess
@@ -20,8 +19,7 @@ from typing_extensions import Self
 from torchfork.util import process
 from torchfork.util.errors import ConfigError
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 _WORKER = "torchfork_worker.py"
 _COLLECTION_SECONDS = 900  # some files make a hundred thousand tests as they are imported

@@ -1,6 +1,5 @@
 """The upstream part of `test`."""
 
-import logging
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -15,9 +14,8 @@ from torchfork.testing.upstream_tests.verdicts import Verdict, judge
 from torchfork.upstream.origin import Origin
 from torchfork.util.errors import ForkError, SuiteError
 from torchfork.util.interpreter import Interpreter
+from torchfork.util.logger import log
 from torchfork.util.machine import job_count
-
-log = logging.getLogger(__name__)
 
 _DATABASES = "test_databases.py"
 

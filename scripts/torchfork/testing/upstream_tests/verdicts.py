@@ -1,14 +1,12 @@
 """Whose fault a failing test is. Only differences from the baseline count."""
 
-import logging
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from enum import Enum
 
 from torchfork.testing.upstream_tests.runner import Result, Runner
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 class Verdict(Enum):

@@ -1,13 +1,9 @@
 """What the two kinds of history have in common."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-
-from packaging.version import Version
 
 from torchfork.config.pins import Pin
 from torchfork.util.repository import Repository
@@ -34,15 +30,6 @@ class Revision:
     def pin(self) -> Pin:
         """That of pins.yaml, or one made up so that a `Target` can build this revision."""
         return self._loaded[1]
-
-    @property
-    def release(self) -> Version:
-        """The release that this is, or leads up to."""
-        return self.pin.release
-
-    @property
-    def upstream_commit(self) -> str:
-        return self.pin.commit
 
 
 class History(ABC):

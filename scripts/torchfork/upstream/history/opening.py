@@ -1,15 +1,12 @@
 """The choice between the two kinds of history."""
 
-import logging
-
 from torchfork.config.project import Project
 from torchfork.upstream.history.git import GitHistory
 from torchfork.upstream.history.model import History
 from torchfork.upstream.history.releases import ReleaseHistory
 from torchfork.util.errors import SourceError
 from torchfork.util.interpreter import Interpreter
-
-log = logging.getLogger(__name__)
+from torchfork.util.logger import log
 
 
 def open_history(

@@ -16,8 +16,8 @@ from packaging.version import InvalidVersion, Version
 
 from torchfork.config.pins import Pin
 from torchfork.config.project import Project
-from torchfork.upstream import base, gitsource, layout
-from torchfork.upstream.base import BaseWheel
+from torchfork.upstream import gitsource, layout
+from torchfork.upstream.base import BaseWheel, CachedWheel, download_wheel
 from torchfork.upstream.history.model import History, Revision
 from torchfork.util import files
 from torchfork.util.errors import BaseWheelError, CommandError, SourceError, suggest
@@ -122,7 +122,7 @@ class ReleaseHistory(History):
         message = f"PyTorch {version}\n\nUpstream-commit: {stock.commit}\n"
         commit = self.repo.text("commit-tree", tree, stdin=message.encode())
 
-        gitsource.remove_stale_locks(self.repo)
+        self.repo.remove_stale_locks()
         line = [commit for _, commit in sorted((self._committed() | {version: commit}).items())]
         for parent, child in pairwise(line):
             if commit in (parent, child):
@@ -133,8 +133,8 @@ class ReleaseHistory(History):
     def _download(self, version: Version, pin: Pin | None, folder: Path) -> BaseWheel:
         cache = self._project.cache
         if pin:
-            return base.download_base(pin, self._python, cache)
-        stock = base.download_wheel(version, self._python, folder)
+            return CachedWheel(pin, self._python, cache).get()
+        stock = download_wheel(version, self._python, folder)
         if not self._keep_wheels:
             return stock
-        return base.adopt(stock, Pin.of_wheel(version, stock.commit), self._python, cache)
+        return CachedWheel(Pin.of_wheel(version, stock.commit), self._python, cache).adopt(stock)
