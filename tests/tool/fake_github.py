@@ -145,7 +145,7 @@ def serving(monkeypatch):
         monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
         monkeypatch.delenv("GH_TOKEN", raising=False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr("torchfork.tasks.track.github_api._pause", hub.pause)
+        monkeypatch.setattr("torchfork.tasks.track.github_api.sleep", hub.pause)
         # The client's own spacing of requests, a second for each write.
         monkeypatch.setattr(
             "github.Requester.Requester._Requester__deferRequest", lambda *_: None, raising=False

@@ -24,10 +24,8 @@ _COMMANDS: dict[str, type[OnProject]] = {
 
 
 def _add_options(parser: argparse.ArgumentParser, command: type[OnProject]) -> None:
-    exclusive, section = (
-        cache(parser.add_mutually_exclusive_group),
-        cache(parser.add_argument_group),
-    )
+    exclusive = cache(parser.add_mutually_exclusive_group)
+    section = cache(parser.add_argument_group)
     common = fields(OnProject)
     for option in sorted(fields(command), key=lambda option: option in common):
         if how := dict(option.metadata):

@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
+from typing_extensions import dataclass_transform
+
 from torchfork.build.route import Route
 from torchfork.config.project import Project
 from torchfork.tasks.choice import ROUTES, Choice
@@ -37,8 +39,13 @@ SELECTION = "a name in ci/upstream/selections.yaml"
 GIT_MIRROR = "the path or address of a copy of upstream's git"
 
 
-@dataclass(frozen=True, kw_only=True)
-class OnProject(ABC):
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class _Options:
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+
+class OnProject(_Options, ABC):
     """Any command."""
 
     takes_rest: ClassVar[bool] = False  # whether the arguments that it does not know go to `rest`
@@ -64,7 +71,6 @@ class OnProject(ABC):
     def run(self) -> None: ...
 
 
-@dataclass(frozen=True, kw_only=True)
 class OnPin(OnProject):
     """A command that works on one pin, by either route."""
 
@@ -98,7 +104,6 @@ class OnPin(OnProject):
             self.run()
 
 
-@dataclass(frozen=True, kw_only=True)
 class OnRevision(OnPin):
     """A command that also works on a state of upstream that is no pin."""
 

@@ -85,15 +85,16 @@ class ConfigFile(Model):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            document = yamlfile.read(path)
+            data, root = yamlfile.read(path)
         except yamlfile.Unreadable as error:
             raise ConfigError(f"{path}{f':{error.line}' if error.line else ''}: {error}") from None
-        if document is None:
+        if root is None:
             raise ConfigError(f"{path}: the file is empty; it must begin with 'format: {_FORMAT}'")
         try:
-            return cls._validate(document.data).replace(path=path).completed()
+            return cls._validate(data).replace(path=path).completed()
         except Invalid as error:
-            raise ConfigError(f"{path}:{document.line(error.location)}: {error}") from None
+            key, _ = yamlfile.walk(root, error.location)[-1]
+            raise ConfigError(f"{path}:{key.start_mark.line + 1}: {error}") from None
 
     def completed(self) -> Self:
         """Check the file as a whole, and fill in what is derived. Raises `Invalid`."""
@@ -102,7 +103,7 @@ class ConfigFile(Model):
     @classmethod
     def _validate(cls, data: object) -> Self:
         # The format comes first: a newer one is the reason for any key that we do not know.
-        if isinstance(data, dict) and (found := data.get("format", _FORMAT)) != _FORMAT:
+        if isinstance(data, dict) and (found := data.get("format") or _FORMAT) != _FORMAT:
             raise Invalid(f"this torchfork reads format {_FORMAT}, not {found!s:.20}", "format")
         try:
             return cls.model_validate(data)

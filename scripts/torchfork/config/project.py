@@ -56,10 +56,8 @@ class Project:
         here = Path.cwd()
         ours = _BUNDLED if _BUNDLED.is_dir() else Path(__file__).resolve().parents[3]
         found = next((folder for folder in (here, *here.parents) if _is_worked_in(folder)), None)
-        output = found or (here if ours == _BUNDLED else ours)
-        project = (
-            cls.load(output) if _is_checkout(output) else cls.load(ours, output).with_stack(output)
-        )
+        top = found or (here if ours == _BUNDLED else ours)
+        project = cls.load(top) if _is_checkout(top) else cls.load(ours, top).with_stack(top)
         stack = stack.expanduser().resolve() if stack else project.stack
         if stack.is_relative_to(_BUNDLED.parent):
             raise ConfigError(f"{stack} is part of torchfork itself. Work in a folder of your own.")
@@ -116,7 +114,7 @@ class Project:
         """Return what goes on the tree of `pin`, lowest first. The last is `stack`."""
         patches = self.refreshed().series.patches_for(pin.release)
         if not self.series.is_on_top:
-            return [Layer(tuple(patches), self.overlay, is_on_top=False)]
+            return [Layer(tuple(patches), self.stack / "overlay", is_on_top=False)]
         return [
             Layer(tuple(p for p in patches if p.is_on_top == on_top), folder / "overlay", on_top)
             for folder, on_top in ((self.root, False), (self.stack, True))
@@ -149,11 +147,6 @@ class Project:
         if self.is_installed:
             return " && ".join(process.quote("torchfork", name, *options) for name in names)
         return process.quote("nox", "-s", *names, *(["--", *options] if options else []))
-
-    @property
-    def overlay(self) -> Path:
-        """The overlay of `stack`. Only our own is sure to exist; `layers` has them all."""
-        return self.stack / "overlay"
 
     @property
     def is_installed(self) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from packaging.version import Version
@@ -25,10 +26,10 @@ def try_stack(
     is_whole: bool,
     locate: Callable[[Pin], str | None] | None = None,
 ) -> list[PatchResult]:
-    """Return what becomes on `commit` of each patch for `release`. Touches no working file.
+    """Return what becomes on `commit` of each patch for `release`.
 
-    A patch that conflicts is left out, and the others go on. A merge starts from a pin on which
-    the patch applies: `locate` gives a pin's commit in `repo`, or None if it is not at hand.
+    A merge starts from a pin on which the patch applies: `locate` gives a pin's commit in `repo`,
+    or None if it is not at hand.
     """
     find = locate or partial(_locate, repo)
 
@@ -37,67 +38,52 @@ def try_stack(
             if found := find(pin):
                 yield PinTree(pin, repo, found)
 
-    patches = project.series.patches_for(release)
-    return try_patches(project, repo, commit, patches, pin_trees, is_whole=is_whole)
+    patcher = Patcher(project, repo, pin_trees, is_whole)
+    return patcher.try_on(commit, project.series.patches_for(release))
 
 
-def try_patches(
-    project: Project,
-    repo: Repository,
-    commit: str,
-    patches: Iterable[Patch],
-    pin_trees: PinTrees,
-    *,
-    is_whole: bool,
-) -> list[PatchResult]:
-    with CommitChain.starting_at(repo, commit) as chain:
-        turns = in_turn(project, repo, chain, patches)
-        return [place(project, repo, chain, patch, pin_trees, is_whole=is_whole) for patch in turns]
+@dataclass(frozen=True)
+class Patcher:
+    """Commits patches in `repo`, merging where it must. Touches no working file."""
 
+    project: Project
+    repo: Repository
+    pin_trees: PinTrees
+    is_whole: bool  # or else the files that wheels lack are missing
 
-def place(
-    project: Project,
-    repo: Repository,
-    chain: CommitChain,
-    patch: Patch,
-    pin_trees: PinTrees,
-    *,
-    is_whole: bool,
-) -> PatchResult:
-    """Commit `patch` on `chain`, unless it conflicts or is absorbed, and say how that went."""
-    change = Change.from_patch(repo, patch)
-    missing = frozenset() if is_whole else change.needs - chain.files()
-    result = partial(PatchResult, patch, hashlib.sha256(change.diff).hexdigest(), change.paths)
-    prepare = partial(Merge.prepare, project, repo, chain.tip, patch, pin_trees=pin_trees)
+    def try_on(self, commit: str, patches: Iterable[Patch]) -> list[PatchResult]:
+        """A patch that conflicts is left out, and the others go on."""
+        with CommitChain.starting_at(self.repo, commit) as chain:
+            return [self.place(chain, p) for p in in_turn(self.project, self.repo, chain, patches)]
 
-    def checked(missing: frozenset[str]) -> frozenset[str]:
-        return change.needs - missing if missing else change.paths
+    def place(self, chain: CommitChain, patch: Patch) -> PatchResult:
+        """Commit `patch` on `chain`, unless it conflicts or is absorbed, and say how that went."""
+        repo, change = self.repo, Change.from_patch(self.repo, patch)
+        missing = frozenset() if self.is_whole else change.needs - chain.files()
+        result = partial(PatchResult, patch, hashlib.sha256(change.diff).hexdigest(), change.paths)
+        prepare = partial(Merge.prepare, self.project, repo, chain.tip, patch, self.pin_trees)
 
-    def verdict(is_committed: bool, status: PatchStatus, merge: Merge | None = None) -> PatchResult:
-        status = (
-            PatchStatus.UNCHECKED if missing else status if is_committed else PatchStatus.ABSORBED
-        )
-        return result(status, missing, merge)
-
-    # If another pin has a file that this wheel lacks, upstream has moved or deleted it.
-    gone = frozenset(filter(_is_shipped, missing))
-    merge = prepare(checked(missing - gone)) if gone else None
-    if merge:
-        missing -= gone
-    else:
-        try:
-            return verdict(
-                chain.apply(change, only=checked(missing), may_merge=False), PatchStatus.CLEAN
-            )
-        except DoesNotApply as refusal:
-            merge = prepare(checked(missing))
-            if merge is None:
-                return result(PatchStatus.CONFLICTING, refusal.paths)
-    try:
-        merged = Change.from_commit(repo, merge.commit(repo))
-    except DoesNotApply as conflict:
-        return result(PatchStatus.CONFLICTING, conflict.paths, merge)
-    return verdict(chain.apply(merged), PatchStatus.MERGED, merge)
+        # If another pin has a file that this wheel lacks, upstream has moved or deleted it.
+        unshipped = frozenset(path for path in missing if not _is_shipped(path))
+        merge = prepare(change.without(unshipped)) if unshipped != missing else None
+        if merge:
+            missing = unshipped
+        else:
+            try:
+                is_new = chain.apply(change, only=change.without(missing), may_merge=False)
+            except DoesNotApply as refusal:
+                if not (merge := prepare(change.without(missing))):
+                    return result(PatchStatus.CONFLICTING, refusal.paths)
+        if merge:
+            try:
+                merged = merge.commit(repo)
+            except DoesNotApply as conflict:
+                return result(PatchStatus.CONFLICTING, conflict.paths, merge)
+            is_new = chain.apply(Change.from_commit(repo, merged))
+        if missing:
+            return result(PatchStatus.UNCHECKED, missing, merge)
+        applied = PatchStatus.MERGED if merge else PatchStatus.CLEAN
+        return result(applied if is_new else PatchStatus.ABSORBED, missing, merge)
 
 
 def _is_shipped(path: str) -> bool:

@@ -65,6 +65,10 @@ class Change:
         created = re.findall(r"(?m)^ ?create mode \d+ (.*)$", summary)
         return cls(author, message, diff, before | after, before.difference(created))
 
+    def without(self, missing: frozenset[str]) -> frozenset[str]:
+        """Return the paths to apply it for, in a tree that lacks `missing`."""
+        return self.needs - missing if missing else self.paths
+
 
 class DoesNotApply(Exception):
     def __init__(self, paths: Sequence[str]) -> None:

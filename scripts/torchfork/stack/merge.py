@@ -63,8 +63,8 @@ class Merge:
         repo: Repository,
         onto: str,
         patch: Patch,
-        paths: frozenset[str],
         pin_trees: PinTrees,
+        paths: frozenset[str],
     ) -> Merge | None:
         """Set up the merge of the patch's part for `paths`; None if its old files are nowhere."""
         change = Change.from_patch(repo, patch)
@@ -127,17 +127,14 @@ def _ancestors(
 ) -> Iterator[tuple[Pin | None, Repository, str]]:
     """Yield commits that the patch may apply on. See Note [Where a patch comes from]."""
     for tree in pin_trees(patch):
+        patches = project.series.patches_for(tree.pin.release)
         with CommitChain.starting_at(tree.repo, tree.commit) as chain:
-            for earlier in in_turn(
-                project, tree.repo, chain, project.series.patches_for(tree.pin.release)
-            ):
+            for earlier in in_turn(project, tree.repo, chain, patches):
                 if earlier == patch:
                     break
                 below = Change.from_patch(tree.repo, earlier)
-                missing = below.needs - chain.files()
                 with suppress(DoesNotApply):
-                    only = below.needs - missing if missing else None
-                    chain.apply(below, only=only, may_merge=False)
+                    chain.apply(below, below.without(below.needs - chain.files()), may_merge=False)
         yield tree.pin, tree.repo, chain.tip
 
     for other in (repo, *map(Repository, project.tree_folders())):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from torchfork.config.project import Layer
-from torchfork.stack.applying import place
+from torchfork.stack.applying import Patcher
 from torchfork.stack.commits import CommitChain
 from torchfork.stack.other_pins import OtherPins
 from torchfork.stack.patchfile import FORMAT_PATCH_OPTIONS
@@ -60,14 +60,13 @@ def commit_stack(target: Target, repo: Repository, *, is_onto: bool = False) -> 
 
     Every patch is reported before the first conflict is raised.
     """
-    project, pin_trees = target.project.refreshed(), OtherPins(target, is_thorough=is_onto)
+    project = target.project.refreshed()
+    patcher = Patcher(project, repo, OtherPins(target, is_thorough=is_onto), target.has_whole_tree)
     results, overlays, conflicts = [], [], []
     with CommitChain.starting_at(repo, repo.resolve(UPSTREAM)) as chain:
         for layer in project.layers(target.pin):
             for patch in layer.patches:
-                found = place(
-                    project, repo, chain, patch, pin_trees, is_whole=target.has_whole_tree
-                )
+                found = patcher.place(chain, patch)
                 _report(found, is_onto=is_onto)
                 if found.status is PatchStatus.CONFLICTING:
                     conflicts.append(PatchConflict(found, chain.tip))
@@ -84,20 +83,15 @@ def commit_stack(target: Target, repo: Repository, *, is_onto: bool = False) -> 
 
 
 def _report(found: PatchResult, *, is_onto: bool) -> None:
-    trouble = ", ".join(sorted(found.trouble))
+    status, trouble = found.status, ", ".join(sorted(found.trouble))
+    pin = found.merge and found.merge.from_pin
     notes = {
-        PatchStatus.MERGED: f" (from {found.merge.from_pin})"
-        if found.merge and found.merge.from_pin
-        else "",
+        PatchStatus.MERGED: f" (from {pin})" if pin else "",
         PatchStatus.CONFLICTING: f" (in {trouble})",
         PatchStatus.UNCHECKED: f" (the wheel lacks {trouble})",
     }
-    word = (
-        found.status.value
-        if is_onto or found.status is PatchStatus.MERGED
-        else found.status.in_brief
-    )
-    log.info("  %-9s  %s%s", word, found.patch.name, notes.get(found.status, ""))
+    word = status.value if is_onto or found.merge else status.in_brief
+    log.info("  %-9s  %s%s", word, found.patch.name, notes.get(status, ""))
 
 
 def _add_overlay(layer: Layer, repo: Repository, chain: CommitChain) -> list[str]:
@@ -128,7 +122,7 @@ def stop_at(
         return ConflictError(f"{cause}\nTo resolve it in the tree, run\n  {onto}")
     if not is_onto:
         cause += f"\nIf another pin takes the patch as it is, `{onto}` merges it from there."
-    again = target.project.command("rebase", options=target.options)
+    again = target.command("rebase")
     if tree.has_edits():
         return ConflictError(
             f"{cause}\nThe tree holds edits of yours, so it was left as it is. Mend the patch, "

@@ -76,11 +76,7 @@ class Tree:
         """Like `imported`, for a caller that holds the lock and means to use the working files."""
         tree = cls.imported(target)
         if tree.conflict_file.exists():
-            project = target.project
-            go_on, give_up = (
-                project.command("rebase", options=[*target.options, flag])
-                for flag in ("--continue", "--abort")
-            )
+            go_on, give_up = (target.command("rebase", flag) for flag in ("--continue", "--abort"))
             raise ConflictError(
                 f"a conflict is waiting in {tree.path}. End it with one of:\n  {go_on}\n  {give_up}"
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import ClassVar
 from torchfork.config.pins import Pin
 from torchfork.config.project import Project
 from torchfork.upstream.base import BaseWheel, CachedWheel
+from torchfork.util.errors import GraftError
 from torchfork.util.interpreter import Interpreter
 
 
@@ -50,11 +52,18 @@ class Target:
         is_listed = self.pin.name in self.project.pins.by_name
         return ["--pin" if is_listed else "--onto", self.lasting_name]
 
-    @property
-    def source_command(self) -> str:
-        """What builds this pin from source, for whatever a graft must refuse."""
+    def command(self, name: str, *more: str) -> str:
+        """Return how the user runs the command `name` on this target."""
+        return self.project.command(name, options=[*self.options, *more])
+
+    def needs_source(self, heading: str, reasons: Iterable[str], advice: str = "") -> GraftError:
+        """Return the error for what only a source build of this pin can do."""
         options = ["--route", "source", *self.project.options, *self._place]
-        return self.project.command("rebase", "build", options=options)
+        return GraftError(
+            f"a graft cannot {heading}; only a build of upstream's whole source can:\n"
+            + "".join(f"  {reason}\n" for reason in reasons)
+            + f"Run `{self.project.command('rebase', 'build', options=options)}`.{advice}"
+        )
 
     @property
     def provenance(self) -> str:

@@ -134,7 +134,7 @@ def _settle(target: Target, options: dict[str, Any]) -> tuple[Target, Rebased]:
         raise ConflictError(
             f"{rebased.repo.path} holds edits that are not exported, so its tests would say "
             "nothing of the stack. Set them aside, or run\n"
-            f"  {target.project.command('export', options=target.options)}"
+            f"  {target.command('export')}"
         )
     repo, before = rebased.repo, target
     for result in rebased.patches:

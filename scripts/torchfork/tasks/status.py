@@ -13,7 +13,7 @@ from torchfork.config.series import Patch
 from torchfork.stack.commits import Change
 from torchfork.stack.tree import Tree
 from torchfork.target.target import Target
-from torchfork.upstream import gitsource, layout
+from torchfork.upstream import layout
 from torchfork.upstream.history.model import History
 from torchfork.upstream.history.releases import offered_releases
 from torchfork.util import tables
@@ -35,15 +35,14 @@ def describe_pins(project: Project, python: Interpreter) -> str:
     for pin in project.pins.by_name.values():
         name = f"{pin.name} (default)" if pin == project.pins.default else pin.name
         patches = len(project.series.patches_for(pin.release))
-        rows.append(
-            [name, pin.commit[:10], str(patches), _tree_state(Target(project, pin, python))]
-        )
+        tree = _tree_state(Target(project, pin, python))
+        rows.append([name, pin.commit[:10], str(patches), tree])
     return tables.plain(rows)
 
 
 def describe_stack(project: Project, pin: Pin) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        repo = gitsource.open_store(Path(folder, "empty"))
+        repo = Repository.create(Path(folder))
         sizes = {patch: _measure(repo, patch) for patch in project.series.patches}
     rows = [["Patch", "Releases", "Files", "Lines"]]
     rows += [
@@ -91,9 +90,7 @@ def describe_commits_behind(pin: Pin, history: History) -> str:
 def _tree_state(target: Target) -> str:
     if not target.tree_folder.exists():
         return "none"
-    # Or `git status` would write the index under the feet of a running rebase.
-    tree = Tree(Repository(target.tree_folder, {"GIT_OPTIONAL_LOCKS": "0"}))
-    return "has edits" if tree.has_edits() else "no edits"
+    return "has edits" if Tree.at(target.tree_folder).has_edits() else "no edits"
 
 
 def _measure(repo: Repository, patch: Patch) -> _Size:

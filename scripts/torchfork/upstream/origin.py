@@ -26,13 +26,9 @@ class Origin:
     @classmethod
     def select(cls, project: Project, pin: Pin, kind: str | None, mirror: str | None) -> Origin:
         """Resolve --source and --mirror. Downloads nothing."""
-        keys = {
-            "archive": pin.archive and pin.archive.sha256,
-            "debian": pin.debian and pin.debian.sha256,
-            "git": pin.commit,
-        }
-        kind = kind or next(name for name, key in keys.items() if key)
-        key = keys[kind]
+        kind = kind or ("archive" if pin.archive else "debian" if pin.debian else "git")
+        entry = pin.archive if kind == "archive" else pin.debian
+        key = pin.commit if kind == "git" else entry and entry.sha256
         if not key:
             raise ConfigError(
                 f"{project.pins.path}: {pin.name} has no '{kind}' entry. Add one, or use "
@@ -59,11 +55,9 @@ class Origin:
         return files.ensure_directory(self.folder, self._fetch_into)
 
     def _fetch_into(self, folder: Path) -> None:
-        if self.kind == "debian":
-            assert self.pin.debian
+        if self.kind == "debian" and self.pin.debian:
             debian.fetch(self.pin.debian, self.mirror, folder)
-        elif self.kind == "archive":
-            assert self.pin.archive
+        elif self.kind == "archive" and self.pin.archive:
             archive.fetch(self.pin.archive, self.mirror, folder)
         elif url := self.mirror or self.project.pins.git:
             gitsource.fetch(

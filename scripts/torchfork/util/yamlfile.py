@@ -1,7 +1,6 @@
 """The one YAML reader. Scalars stay text, so version 2.10 never turns into the number 2.1."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,25 +27,13 @@ class _Strict(yaml.BaseLoader):
         return dict(zip(lines, super().construct_mapping(node, deep).values(), strict=True))
 
 
-@dataclass(frozen=True)
-class Document:
-    """A file that people edit: its data, and the line that each part of it stands on."""
-
-    data: Any
-    root: yaml.Node
-
-    def line(self, location: Location) -> int:
-        """Return the line of `location`, or of the nearest thing around it that exists."""
-        return max(start.start_mark.line for start, _ in walk(self.root, location)) + 1
-
-
-def read(path: Path) -> Document | None:
-    """Return the document in `path`, or None if it is empty. No key may repeat."""
+def read(path: Path) -> tuple[Any, yaml.Node | None]:
+    """Return the data in `path` and its top node, which an empty file lacks. No key may repeat."""
     try:
         with path.open("rb") as file:
             loader = _Strict(file)
             root = loader.get_single_node()
-        return Document(loader.construct_document(root), root) if root else None
+        return root and loader.construct_document(root), root
     except OSError as error:
         raise Unreadable(str(error.strerror)) from None
     except yaml.YAMLError as error:

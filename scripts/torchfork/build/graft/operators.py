@@ -58,11 +58,7 @@ def generate(target: Target, rebased: Rebased, unpacked: UnpackedBase) -> Genera
         f"{blame.operator(name)}: {name}: {reason}" for name, reason in report.get("refused", [])
     ]
     if refused := refused or _check_operator_lists(rebased, blame, report["formulas"]):
-        raise GraftError(
-            "a graft cannot honour these changes; only a build of upstream's whole source can:\n"
-            + "".join(f"  {line}\n" for line in refused)
-            + f"Run `{target.source_command}`."
-        )
+        raise target.needs_source("honour these changes", refused)
     for name in report["unbound"]:
         log.warning("a graft makes no Python function for %s: call torch.ops.aten.%s", name, name)
     return GeneratedCode(folder, report["formulas"], blame)

@@ -24,15 +24,10 @@ def checks(target: Target) -> dict[str, Callable[[], str]]:
 
 
 def _standard(target: Target) -> str:
-    compiler = toolchain.compiler_command()
     standard = target.pin.cxx_standard
     probe = [f"-std={standard}", "-fsyntax-only", "-include", "optional", "-xc++", os.devnull]
-    try:
-        process.capture([*compiler, *probe])
-    except CommandError as error:
-        raise MachineError(
-            f"{target.pin.name} needs a compiler of {standard}. Name one with CXX.\n{error}"
-        ) from None
+    remedy = f"{target.pin.name} needs a compiler of {standard}. Name one with CXX."
+    process.capture([*toolchain.compiler_command(), *probe], remedy=remedy)
     return standard
 
 

@@ -136,13 +136,11 @@ def _refuse_what_needs_source(target: Target, rebased: Rebased, roles: dict[str,
         ]
     refused += [f"{culprits[p]} changes {p}" for p in roles if roles[p] is Role.SOURCE_ONLY]
     if refused:
-        raise GraftError(
-            "a graft cannot carry this stack; only a build of upstream's whole source can:\n"
-            + "".join(f"  {line}\n" for line in refused)
-            + f"Run `{target.source_command}`.\n"
-            + "Or move the change into overlay/ as a .cpp file, or, if the patch only lists files "
+        advice = (
+            "\nOr move the change into overlay/ as a .cpp file, or, if the patch only lists files "
             "for upstream's build system, mark it `build_wiring: true` in patches/series.yaml."
         )
+        raise target.needs_source("carry this stack", refused, advice)
 
 
 def _tag(target: Target, stock: UnpackedBase, module: Path) -> tuple[Tag, bytes]:

@@ -3,7 +3,6 @@
 import argparse
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,7 +18,6 @@ def _address(text: str) -> str:
     return text.rstrip("/") + "/"
 
 
-@dataclass(frozen=True, kw_only=True)
 class Doctor(OnPin):
     """Check that this machine can build the fork, and say how to mend what it lacks."""
 
@@ -35,7 +33,6 @@ class Doctor(OnPin):
         print(f"This machine is ready for a {build}.")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Build(OnRevision):
     """Rebase, and build the tree into a wheel in dist/."""
 
@@ -43,7 +40,6 @@ class Build(OnRevision):
         pipeline.build(self.select())
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bundle(OnPin):
     """Build, and write one small file that runs and checks the fork on a host with stock torch."""
 
@@ -53,7 +49,6 @@ class Bundle(OnPin):
         pipeline.bundle(self.select())
 
 
-@dataclass(frozen=True, kw_only=True)
 class Publish(OnProject):
     """Add the wheels in dist/ to a static package index, and print how to install from it."""
 

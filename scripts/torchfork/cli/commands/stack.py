@@ -1,7 +1,5 @@
 """The commands that apply the stack and write to it."""
 
-from dataclasses import dataclass
-
 from torchfork.cli.options import OnPin, OnProject, OnRevision, flag, option
 from torchfork.stack.export.from_fork import import_branch
 from torchfork.stack.export.from_tree import export
@@ -12,7 +10,6 @@ from torchfork.util.errors import ConfigError
 _ON_A_PIN = {"test", "bench", "sanitize", "export"}
 
 
-@dataclass(frozen=True, kw_only=True)
 class Rebase(OnRevision):
     """Apply the patches and the overlay to the pin, in a git repository."""
 
@@ -39,7 +36,6 @@ class Rebase(OnRevision):
             )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Export(OnPin):
     """Write the tree's commits back to patches/ and overlay/."""
 
@@ -49,7 +45,6 @@ class Export(OnPin):
         export(self.select().target, check=self.check)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Import(OnProject):
     """Turn a branch of an existing fork into a stack."""
 

@@ -1,7 +1,7 @@
 """The commands that run something in a built wheel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +29,6 @@ from torchfork.util.errors import ConfigError, SuiteError
 _upstream = partial(option, section="upstream's tests")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Test(OnPin):
     """Build, lint, and test the tool, DTR, the bundle and upstream; other arguments go to DTR's."""
 
@@ -62,7 +61,6 @@ class Test(OnPin):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bench(OnPin):
     """Build, and run `python -m bench` in the wheel; other arguments go to it."""
 
@@ -72,7 +70,6 @@ class Bench(OnPin):
         suites.bench(self.project, pipeline.build_and_install(self.select()), self.rest)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Sanitize(OnPin):
     """Run long random programs under ASan and UBSan; other arguments name other tests."""
 
@@ -87,7 +84,6 @@ class Sanitize(OnPin):
         suites.test_dtr(self.project, python, self.rest or sanitize.TESTS, **variables)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Matrix(OnProject):
     """Rebase, build and test on every pin, and print a table; other arguments go to DTR's tests."""
 

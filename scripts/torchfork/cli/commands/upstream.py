@@ -1,7 +1,6 @@
 """The commands that follow upstream."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -33,7 +32,6 @@ _NOTABLE = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Status(OnProject):
     """Show the pins, the patches, the stack's size, and how far behind upstream it is."""
 
@@ -51,7 +49,6 @@ class Status(OnProject):
             print(status.describe_commits_behind(pin, open_history(project, python, self.mirror)))
 
 
-@dataclass(frozen=True, kw_only=True)
 class Track(OnProject):
     """Report what has changed upstream since the pin, and what that breaks."""
 
@@ -106,7 +103,6 @@ class Track(OnProject):
         return None
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bisect(OnProject):
     """Find where upstream breaks the stack; with --test, other arguments go to pytest."""
 
@@ -180,7 +176,6 @@ class Bisect(OnProject):
         return names
 
 
-@dataclass(frozen=True, kw_only=True)
 class Bump(OnProject):
     """Add a release as a pin, test the stack on it, and make it the default if all passes."""
 

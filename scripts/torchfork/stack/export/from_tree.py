@@ -38,7 +38,7 @@ def export(target: Target, *, check: bool) -> None:
     """Write the tree's commits to the stack. With `check`, fail if that would change a file."""
     stack = target.project.stack
     if not target.tree_folder.exists():
-        rebase = target.project.command("rebase", options=target.options)
+        rebase = target.command("rebase")
         raise ConfigError(f"there is no tree at {target.tree_folder}. Make it with `{rebase}`.")
     with files.locked(target.folder), files.locked_folder(stack):
         target = replace(target, project=target.project.refreshed())
@@ -239,7 +239,7 @@ class _Export:
             )
 
     def _needs_rebase(self) -> ConflictError:
-        rebase = self.target.project.command("rebase", options=self.target.options)
+        rebase = self.target.command("rebase")
         return ConflictError(
             f"the last rebase stopped at a conflict, or was of another stack. {_UNTOUCHED} "
             f"Run `{rebase}` to its end first."

@@ -51,10 +51,6 @@ class PendingConflict:
                 f"with\n  {tree.command('switch', '--discard-changes', 'fork')}"
             ) from None
 
-    @property
-    def subject(self) -> tuple[str, str]:
-        return self.patch, self.digest
-
     def write(self, tree: Tree) -> None:
         merge = dict(zip(_MERGE_KEYS, dataclasses.astuple(self.merge), strict=True))
         content = {"format": _FORMAT, **asdict(self), "merge": merge}

@@ -46,8 +46,8 @@ def resume(target: Target, tree: Tree) -> Rebased:
     """Record the resolution in `patches/`, and go on with the rebase."""
     pending = PendingConflict.read(tree)
     patches = target.project.series.patches_for(target.pin.release)
-    patch = next((p for p in patches if (p.name, p.digest()) == pending.subject), None)
-    if patch and pending.is_open:
+    patch = next((p for p in patches if p.name == pending.patch), None)
+    if patch and patch.digest() == pending.digest and pending.is_open:
         resolved = conflict.resolution(tree, pending)
         target = variants.record(target, tree.repo, patch, pending.merge, resolved)
         conflict.end(tree, pending)

@@ -13,7 +13,7 @@ from packaging.specifiers import Specifier, SpecifierSet
 from torchfork.config.pins import Pin
 from torchfork.config.project import SERIES, Project
 from torchfork.config.series import Patch
-from torchfork.stack.applying import try_patches
+from torchfork.stack.applying import Patcher
 from torchfork.stack.commits import Change
 from torchfork.stack.draft import Draft, File
 from torchfork.stack.merge import Merge
@@ -115,9 +115,8 @@ def _side(target: Target, patch: Patch, merge: Merge) -> str:
             return False
         patches = project.series.patches_for(pin.release)
         patches = patches[: patches.index(patch) + 1]
-        is_whole = target.has_whole_tree
-        results = try_patches(project, there.repo, there.commit, patches, others, is_whole=is_whole)
-        return results[-1].status is PatchStatus.CONFLICTING
+        patcher = Patcher(project, there.repo, others, target.has_whole_tree)
+        return patcher.try_on(there.commit, patches)[-1].status is PatchStatus.CONFLICTING
 
     beyond = {
         pin.commit: pin

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from time import sleep, time
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
@@ -93,7 +93,7 @@ class GitHubApi:
             if wait is None or wait > _LONGEST_WAIT_SECONDS or attempt + 1 == _ATTEMPTS:
                 break
             log.warning("%s; trying again in %.0f s", cause, wait)
-            _pause(wait)
+            sleep(wait)
         # Outside the handlers, so that --debug shows no exception of the client's.
         raise GitHubError(f"{cause}\n{remedy}".strip())
 
@@ -116,11 +116,7 @@ def _wait_after(error: GithubException, attempt: int) -> float | None:
         return float(headers["retry-after"])
     reset = headers.get("x-ratelimit-reset", "")
     if headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
-        return max(int(reset) - time.time(), 0) + 1
+        return max(int(reset) - time(), 0) + 1
     if error.status == 429 or "rate limit" in _message(error).lower():
         return 60 * 2.0**attempt
     return None
-
-
-def _pause(seconds: float) -> None:
-    time.sleep(seconds)
