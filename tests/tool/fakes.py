@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import os
 import platform
 import subprocess
@@ -130,3 +131,15 @@ class Fork:
     def patch_numbers(self, name, old, new, *, start=NUMBERS, extra=""):
         init = "torch/__init__.py"
         self.add_patch(name, {init: start}, {init: start.replace(old, new)}, extra)
+
+
+def assert_is_manifest_of_format_1(manifest):
+    """It has the keys and the kinds of value that the first manifests of its route had."""
+
+    def shape(value):
+        if isinstance(value, dict):
+            return {key: shape(each) for key, each in value.items() if key != "env"}
+        return shape(value[0]) if value and isinstance(value, list) else type(value)
+
+    stored = Path(__file__).with_name("config") / f"format1/manifest-{manifest['route']}.json"
+    assert shape(manifest) == shape(json.loads(stored.read_text()))

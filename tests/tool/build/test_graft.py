@@ -6,7 +6,7 @@ import sys
 import zipfile
 
 import pytest
-from fakes import COMMIT, MODULE_CPP, TAG, record_row, write
+from fakes import COMMIT, MODULE_CPP, TAG, assert_is_manifest_of_format_1, record_row, write
 from packaging.tags import sys_tags
 from packaging.utils import parse_wheel_filename
 
@@ -66,6 +66,7 @@ def test_the_wheel(fork):
     assert set(rows) == {f"{info}/RECORD,,", *(record_row(*item) for item in files.items())}
 
     assert built["format"] == 1
+    assert_is_manifest_of_format_1(built)
     assert built["pin"] == {"name": "v2.0.0", "commit": COMMIT}
     assert [(p["file"], p["status"]) for p in built["patches"]] == [("first.patch", "applied")]
     assert {"-O2", "-DNDEBUG", "-std=c++17"} <= set(built["toolchain"]["compile_flags"])

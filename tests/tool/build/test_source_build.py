@@ -10,7 +10,7 @@ import time
 from zipfile import ZipFile
 
 import pytest
-from fakes import COMMIT, MODULE_CPP, NUMBERS, TAG, write
+from fakes import COMMIT, MODULE_CPP, NUMBERS, TAG, assert_is_manifest_of_format_1, write
 from miniature import (
     REAL,
     SCIKIT_BUILD,
@@ -84,6 +84,7 @@ def test_setuptools_from_a_stopped_build_to_a_bad_patch(fork, run, build_folder,
     assert "1 passed" in output
 
     built = manifest(fork.wheel)
+    assert_is_manifest_of_format_1(built)
     assert built["version"] == f"2.0.0+src.tiny.dtr.1.h{built['stack']['hash']}"
     assert (built["route"], built["profile"]["env"]["USE_CUDA"]) == ("source", "0")
     facts = "torch.dtr.answer, torch.n3, torch.version.__version__, torch.version.git_version"

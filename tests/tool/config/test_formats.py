@@ -1,4 +1,4 @@
-"""pins.yaml and series.yaml."""
+"""The files that people edit."""
 
 import codecs
 from pathlib import Path
@@ -8,7 +8,9 @@ from fakes import COMMIT, write
 from packaging.version import Version
 
 from torchfork.config.pins import Pins
+from torchfork.config.profiles import Profiles
 from torchfork.config.project import Project
+from torchfork.config.selections import Selections
 from torchfork.config.series import Series
 from torchfork.util.errors import ConfigError
 
@@ -93,3 +95,45 @@ def test_bad_series(tmp_path, series, files, message):
     write(tmp_path, {"series.yaml": series, **dict.fromkeys(files, "")})
     with pytest.raises(ConfigError, match=message):
         Series.load(tmp_path / "series.yaml")
+
+
+PROFILES = """\
+format: 1
+default: b
+profiles:
+  a: {env: {X: 1}, memory_per_job_gib: 1, disk_gib: 1, ccache_gib: 1}
+  b:
+    extends: a
+    env: {Y: 2}
+"""
+SELECTIONS = """\
+format: 1
+default: a
+selections:
+  a:
+    time_limit: 1
+    databases_one_in: 1
+    files:
+      - path: a.py
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "old", "new", "message"),
+    [
+        (Profiles, "extends: a", "extends: b", r":6: 'extends' must name a profile above"),
+        (Profiles, "    extends: a\n", "", r":5: 'b' lacks the key 'memory_per_job_gib'"),
+        (Profiles, "{Y: 2}", "[Y]", r":7: 'env' must be a mapping"),
+        (Profiles, "Y: 2", "Y Z: 2", r":7: 'Y Z' is not the name of an environment variable"),
+        (Profiles, "disk_gib: 1", "disk_gib: 0", r":4: 'disk_gib' must be a positive whole"),
+        (Profiles, "extends: a", "extends: a\n    name: c", r":7: unknown key 'name' in 'b'"),
+        (Selections, "path: a.py", "path: ../a.py", r":8: 'path' must be a path inside"),
+        (Selections, "path: a.py", "a.py", r":8: an entry of 'files' must be a mapping"),
+        (Selections, "      - path: a.py\n", "", r":7: 'files' must be a list"),
+        (Selections, "default: a", "default: A", r":2: .* not a selection. Did you mean 'a'"),
+    ],
+)
+def test_bad_profiles_and_selections(tmp_path, model, old, new, message):
+    write(tmp_path, {"a.yaml": (PROFILES if model is Profiles else SELECTIONS).replace(old, new)})
+    with pytest.raises(ConfigError, match=message):
+        model.load(tmp_path / "a.yaml")

@@ -1,5 +1,6 @@
 """`rebase --onto`, its conflicts, and how their resolutions are remembered."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -323,3 +324,18 @@ def test_a_kill_at_any_step_of_continue_keeps_the_resolution(stopped, tmp_path, 
         assert stopped.ranges() == {"first.patch": "<3.0.0", "first-3.0.0.patch": ">=3.0.0"}
         step += 1
     assert step >= 3
+
+
+def test_a_conflict_is_stored_in_format_1(stopped):
+    stored = json.loads((stopped.tree() / ".git/torchfork-conflict").read_text())
+    assert stored.keys() == {
+        "format",
+        "pin",
+        "patch",
+        "digest",
+        "merge",
+        "head",
+        "options",
+        "is_open",
+    }
+    assert list(stored["merge"]) == ["onto", "before", "after", "home"]
