@@ -40,7 +40,7 @@ def test_git_fetches_only_the_line_that_is_asked_for(commits, upstream):
     assert history.is_whole and (old.label, new.commit) == ("v2.0.0", commits[100])
     line = history.between(old, new)
     assert [revision.commit for revision in line] == commits[81:]
-    assert [str(line[n].release) for n in (8, 9)] == ["2.0.0", "2.1.0"]
+    assert [str(line[n].pin.release) for n in (8, 9)] == ["2.0.0", "2.1.0"]
     assert (line[9].pin.commit, line[9].pin.wheel) == (commits[90], None)
     assert history.between(new, old) == history.between(old, old) == []
     assert not history.repo.succeeds("cat-file", "-e", commits[60])
