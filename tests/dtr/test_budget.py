@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from support import assert_matches_stock, assert_replayed, assert_same
-from torch.dtr._limits import limits_by_device
+from torch.dtr._blocks.limits import limits_by_device
 
 UNIT = 64 * 1024
 # Room for the scalars that operators wrap in tensors.

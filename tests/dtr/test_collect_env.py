@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.dtr import _C, _environment
+from torch.dtr import _C
+from torch.dtr._hooks import environment
 from torch.utils import collect_env
 
 
@@ -43,7 +44,7 @@ def test_the_settings_are_those_in_force():
     try:
         for on in (True, False):
             torch.toggle_sampling(on)
-            assert f"sampling={on}" in _environment.describe()
+            assert f"sampling={on}" in environment.describe()
     finally:
         torch.toggle_sampling(before)
 
@@ -52,11 +53,11 @@ def test_a_source_build_shows_its_profile(monkeypatch):
     built = torch.dtr.build_info() | {"profile": {"name": "cpu", "env": {"USE_CUDA": "0"}}}
     built["toolchain"].pop("compile_flags", None)
     monkeypatch.setattr(torch.dtr, "build_info", lambda: built)
-    assert "\nProfile: cpu: USE_CUDA=0\n" in _environment.describe()
+    assert "\nProfile: cpu: USE_CUDA=0\n" in environment.describe()
 
 
 @pytest.mark.parametrize("build_info", [dict, Path("missing.json").read_bytes])
 def test_a_damaged_manifest_spoils_no_report(monkeypatch, build_info):
     monkeypatch.setattr(torch.dtr, "build_info", build_info)
-    assert "Build: Could not collect" in _environment.describe()
-    assert "Settings: " in _environment.describe()
+    assert "Build: Could not collect" in environment.describe()
+    assert "Settings: " in environment.describe()

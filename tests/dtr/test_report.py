@@ -10,8 +10,8 @@ import sys
 import pytest
 import torch
 from support import assert_replayed
-from torch.dtr._limits import format_bytes, parse_limit
-from torch.dtr._trace import read_trace
+from torch.dtr._blocks.limits import format_bytes, parse_limit
+from torch.dtr._traces.reading import read_trace
 
 MIB = 1 << 20
 
@@ -86,7 +86,8 @@ def test_a_fresh_process():
     program = """
 import sys, torch
 print(torch.dtr.stats())
-print(sorted({"matplotlib", "torch.dtr._snapshot", "torch.dtr._view"} & set(sys.modules)))
+late = {"matplotlib", "torch.dtr._sweep.snapshot", "torch.dtr._traces.page"}
+print(sorted(late & set(sys.modules)))
 print("imported", file=sys.stderr, flush=True)
 for _ in range(2):
     with torch.dtr.budget("1MiB"):

@@ -15,8 +15,8 @@ import torch
 from matplotlib import pyplot
 from support import assert_replayed, assert_same, random_state, seed
 from torch import nn
-from torch.dtr import _snapshot, _sweep
-from torch.dtr._limits import free_host_bytes, parse_limit
+from torch.dtr._blocks.limits import free_host_bytes, parse_limit
+from torch.dtr._sweep import search, snapshot
 from torch.testing._internal.two_tensor import TwoTensor
 from training import WIDTH, batch, held_outside, loss_of, network, repeatable, state_of
 
@@ -27,7 +27,7 @@ sweep = functools.partial(torch.dtr.sweep, progress=False)
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     """Time each budget once."""
-    monkeypatch.setattr(_sweep, "_MOST_TIMINGS", 1)
+    monkeypatch.setattr(search, "_MOST_TIMINGS", 1)
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def clock(monkeypatch):
     """A clock that shows the work done: a second for each step, and 1/64 for each replay."""
     clock = types.SimpleNamespace(steps=0)
     clock.perf_counter = lambda: clock.steps + torch.dtr.stats().rematerializations / 64
-    monkeypatch.setattr(_sweep, "time", clock)
+    monkeypatch.setattr(search, "time", clock)
     return clock
 
 
@@ -118,7 +118,7 @@ def test_training_after_a_sweep_gives_the_same_bits(device, steps_before):
 
 
 def test_the_smallest_budget_holds_around_a_whole_loop(monkeypatch):
-    monkeypatch.setattr(_sweep, "_MOST_TRIALS", 3)
+    monkeypatch.setattr(search, "_MOST_TRIALS", 3)
     expected = Training("cpu").train(3)
     training = Training("cpu")
     with torch.dtr.budget(sweep(training.step).smallest()):
@@ -299,7 +299,7 @@ def test_a_file_that_is_mapped_read_only_is_not_written(tmp_path):
 
 
 def test_data_is_not_copied_and_a_write_to_it_is_told(monkeypatch, recwarn):
-    monkeypatch.setattr(_snapshot, "LOOSE_BYTES", 1000)
+    monkeypatch.setattr(snapshot, "LOOSE_BYTES", 1000)
     small, large = torch.zeros(100), torch.zeros(1000)
     sweep(lambda: small.add_(large[:100] + 1), ["1MiB"])
     assert not recwarn
@@ -345,7 +345,7 @@ def test_warming_up_is_not_timed(clock):
 @pytest.mark.parametrize("told", [True, False])
 def test_a_step_that_does_not_fit_the_machine_never_exceeds_it(clock, monkeypatch, told):
     if not told:
-        monkeypatch.setattr(_sweep, "free_host_bytes", lambda: 12.5 * MIB)
+        monkeypatch.setattr(search, "free_host_bytes", lambda: 12.5 * MIB)
     work, peaks = chain(clock), []
 
     def step():

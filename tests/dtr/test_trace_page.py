@@ -6,7 +6,7 @@ import pytest
 import torch
 from playwright.sync_api import expect, sync_playwright
 from support import assert_matches_stock
-from torch.dtr._view import view
+from torch.dtr._traces.page import view
 from traces import HEADER, MIB, SMALL, encode, event, long_trace, site, tensor
 
 FLAGS = [

@@ -4,8 +4,8 @@ import json
 import sys
 
 import pytest
-from torch.dtr._trace import Site, Tensor, read_trace
-from torch.dtr._view import view
+from torch.dtr._traces.page import view
+from torch.dtr._traces.reading import Site, Tensor, read_trace
 from traces import HEADER, MIB, SMALL, encode, event, site, tensor
 
 CLEAN = encode(SMALL)

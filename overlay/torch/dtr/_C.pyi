@@ -12,6 +12,15 @@ def open(
 ) -> Budget:
     """Start a budget, with limits in bytes for the CPU and then for each GPU."""
 
+def describe_operators(key: str, lists: dict[str, list[str]], /) -> None:
+    """Take the contents of operators.ini. It must be called before any budget is opened."""
+
+def guard(function: Callable[..., Any], treatment: str, /) -> None:
+    """Wrap a C function in place, with one of the treatments of _hooks/replaced.ini."""
+
+def set_audited(on: bool, /) -> None:
+    """Check the graph's invariants after every operator, which is slow."""
+
 def close(budget: Budget, /) -> None: ...
 def statistics() -> dict[str, Any]: ...
 def managed_copy(tensor: Tensor, /) -> Tensor: ...

@@ -16,12 +16,12 @@ import os
 from importlib import resources
 from typing import Any
 
-from torch.dtr import _C, _guards, _original
-from torch.dtr import _compiled as _compiled
-from torch.dtr._blocks import budget, check
-from torch.dtr._inspect import Stats, evict, is_evicted, stats
-from torch.dtr._recording import record
-from torch.dtr._sweep import Sweep, Trial, sweep
+from torch.dtr import _C, _hooks
+from torch.dtr._blocks.block import budget, check
+from torch.dtr._blocks.stats import Stats, evict, is_evicted, stats
+from torch.dtr._original import methods as _methods
+from torch.dtr._sweep.search import Sweep, Trial, sweep
+from torch.dtr._traces.recording import record
 
 __all__ = [
     "Stats",
@@ -56,8 +56,8 @@ def empty_cache() -> None:
 for _name in __all__:
     globals()[_name].__module__ = __name__
 
-_original.install()
-_guards.install()
+_methods.install()
+_hooks.install()
 os.register_at_fork(
     before=_C.before_fork,
     after_in_parent=_C.after_fork_in_parent,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 from torch.dtr import budget, record, stats
-from torch.dtr._script import run_program
+from torch.dtr._cli.script import run_program
 
 
 def main() -> None:
@@ -81,7 +81,7 @@ def _run(options: argparse.Namespace) -> None:
 
 def _view(options: argparse.Namespace) -> None:
     """Make one self-contained HTML page of a trace."""
-    from torch.dtr._view import view
+    from torch.dtr._traces.page import view
 
     try:
         page = options.output or options.trace.with_suffix(".html")

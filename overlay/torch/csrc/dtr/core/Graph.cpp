@@ -7,6 +7,7 @@ namespace torch::dtr {
 
 Value& Graph::add(std::unique_ptr<Value> value) {
   value->last_used = now_;
+  values_.assign(*value, true);
   return *value.release();
 }
 
@@ -31,13 +32,13 @@ void Graph::record(
   call->owners = call->outputs.size();
   for (Value* output : call->outputs) {
     output->producer = call;
-    setState(*output, output->live, output->resident);
+    setState(*output, output->live(), output->resident());
   }
 }
 
 void Graph::release(Value& value) {
-  setState(value, /*live=*/false, value.resident);
-  if (value.resident && value.producer != nullptr && !value.needed()) {
+  setState(value, /*live=*/false, value.resident());
+  if (value.resident() && value.producer != nullptr && !value.needed()) {
     dropBytes(value);
   }
   enqueue(value);
@@ -50,14 +51,14 @@ void Graph::surrender(Value& value) {
 
 void Graph::seal(Value& value) {
   unlinkProducer(value);
-  setState(value, value.live, value.resident);
+  setState(value, value.live(), value.resident());
   collect();
 }
 
 bool Graph::evict(Value& value) {
   lock(value);
   const bool possible =
-      value.locks == 1 && value.resident && value.producer != nullptr;
+      value.locks == 1 && value.resident() && value.producer != nullptr;
   if (possible) {
     dropBytes(value);
   }
@@ -77,7 +78,7 @@ void Graph::unlock(Value& value) {
     return;
   }
   // An intermediate of a replay stays while it shortens another one.
-  if (value.resident && value.producer != nullptr &&
+  if (value.resident() && value.producer != nullptr &&
       downstreamCost(value, 0) == 0) {
     dropBytes(value);
   }
@@ -86,7 +87,7 @@ void Graph::unlock(Value& value) {
 }
 
 bool Graph::mayOverwrite(const Value& input) const {
-  return !input.live && input.producer != nullptr && input.locks == 1 &&
+  return !input.live() && input.producer != nullptr && input.locks == 1 &&
       input.planned_uses == 1;
 }
 
@@ -105,20 +106,20 @@ Graph::PoolState& Graph::pools(Pool pool) {
 void Graph::setState(Value& value, bool live, bool resident) {
   PoolState& pool = pools(value.pool);
   const bool replayable = value.producer != nullptr;
-  const bool orphan = !live && resident && !replayable;
-  pool.evicted_bytes +=
-      value.bytes * ((live && !resident) - (value.live && !value.resident));
-  orphan_bytes_ += value.bytes * (orphan - value.orphan);
+  const State state = stateOf(live, resident, replayable);
+  const auto change = [&](State counted) {
+    return value.bytes * ((state == counted) - (value.state == counted));
+  };
+  pool.evicted_bytes += change(State::Evicted);
+  orphan_bytes_ += change(State::Orphan);
   replayable_bytes_ +=
       value.bytes * replayable_.assign(value, live && replayable);
   pool.candidates.assign(value, resident && replayable);
-  value.live = live;
-  value.resident = resident;
-  value.orphan = orphan;
+  value.state = state;
 }
 
 void Graph::dropBytes(Value& value) {
-  setState(value, value.live, /*resident=*/false);
+  setState(value, value.live(), /*resident=*/false);
   value.dropBytes();
 }
 
@@ -163,6 +164,7 @@ void Graph::collect() {
     if (!value->needed() && value->uses == nullptr) {
       unlinkProducer(*value);
       setState(*value, /*live=*/false, /*resident=*/false);
+      values_.assign(*value, false);
       delete value;
     }
   }

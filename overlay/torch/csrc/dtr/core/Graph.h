@@ -48,6 +48,12 @@ class Graph {
   double upstreamCost(const Value& value, double bound);
   double downstreamCost(const Value& value, double bound);
 
+  // Throws std::logic_error if the history contradicts itself. It is slow.
+  void checkInvariants();
+
+  const std::vector<Value*>& values() const {
+    return values_.values();
+  }
   // Values that are resident and replayable; some may be locked.
   const std::vector<Value*>& candidates(Pool pool);
   size_t poolCount() const {
@@ -99,6 +105,7 @@ class Graph {
   void collect();
 
   std::vector<PoolState> pools_;
+  ValueSet<&Value::slot> values_;
   ValueSet<&Value::replayable_slot> replayable_;
   size_t replayable_bytes_ = 0;
   size_t orphan_bytes_ = 0;

@@ -22,7 +22,7 @@ double Graph::upstreamCost(const Value& value, double bound) {
   for (size_t i = 0; i < size && total <= bound; ++i) {
     for (const Use& use : queue[i]->inputs) {
       Call* parent = use.value->producer;
-      if (use.value->resident || parent == nullptr || parent->mark == walk) {
+      if (use.value->resident() || parent == nullptr || parent->mark == walk) {
         continue;
       }
       if (size == kMaxVisits) {
@@ -62,7 +62,7 @@ double Graph::downstreamCost(const Value& value, double bound) {
       call.mark = walk;
       double cost = path.cost + call.cost;
       for (const Value* output : call.outputs) {
-        if (output == nullptr || output->resident || size == kMaxVisits) {
+        if (output == nullptr || output->resident() || size == kMaxVisits) {
           continue;
         }
         if (output->needed()) {

@@ -25,6 +25,23 @@ struct Use {
   Use* next = nullptr;
 };
 
+// Three facts make the state of a value: whether the program can still reach
+// it (1), whether it has bytes (2), and whether a call can make them again (4).
+enum class State : uint8_t {
+  Kept = 1 | 2,
+  Evictable = 1 | 2 | 4,
+  Evicted = 1 | 4,
+  // The rest only replays can ask for.
+  Orphan = 2,
+  Intermediate = 2 | 4,
+  Dormant = 4,
+  Gone = 0,
+};
+
+constexpr State stateOf(bool live, bool resident, bool has_recipe) {
+  return static_cast<State>(live | resident << 1 | has_recipe << 2);
+}
+
 // The contents of one storage between two writes. It has bytes, a call that
 // can make them again, or both. Only Graph changes these fields.
 struct Value {
@@ -38,9 +55,15 @@ struct Value {
   // chance to report what happened to it behind the graph's back.
   virtual void refresh() {}
 
+  bool live() const {
+    return static_cast<uint8_t>(state) & 1;
+  }
+  bool resident() const {
+    return static_cast<uint8_t>(state) & 2;
+  }
   // Whether somebody has a use for the bytes.
   bool needed() const {
-    return live || locks > 0 || planned_uses > 0;
+    return live() || locks > 0 || planned_uses > 0;
   }
 
   const Pool pool;
@@ -48,9 +71,7 @@ struct Value {
   // Null for a value that is kept: it cannot be evicted.
   Call* producer = nullptr;
   Use* uses = nullptr;
-  // Whether the program can still reach it, as opposed to replays alone.
-  bool live = true;
-  bool resident = true;
+  State state = State::Kept;
   bool queued = false;
   // A locked value is never evicted; one with planned uses only at need.
   uint32_t locks = 0;
@@ -58,7 +79,7 @@ struct Value {
   double last_used = 0;
   size_t candidate_slot = kNoSlot;
   size_t replayable_slot = kNoSlot;
-  bool orphan = false;
+  size_t slot = kNoSlot;
 };
 
 // One recorded operator call.
@@ -73,7 +94,7 @@ struct Call {
   virtual void replay() = 0;
 
   static bool isMissing(const Value* output) {
-    return output != nullptr && !output->resident && output->needed();
+    return output != nullptr && !output->resident() && output->needed();
   }
 
   std::vector<Use> inputs;
@@ -96,7 +117,7 @@ class ValueSet {
  public:
   // Returns the change in size: -1, 0 or 1.
   int assign(Value& value, bool member) {
-    if (member == (value.*slot != kNoSlot)) {
+    if (member == contains(value)) {
       return 0;
     }
     if (member) {
@@ -111,6 +132,9 @@ class ValueSet {
     return -1;
   }
 
+  bool contains(const Value& value) const {
+    return value.*slot != kNoSlot;
+  }
   const std::vector<Value*>& values() const {
     return values_;
   }

@@ -15,7 +15,7 @@
 
 #include <torch/csrc/dtr/core/Policy.h>
 
-#include <torch/csrc/dtr/core/Stopwatch.h>
+#include <torch/csrc/dtr/support/Stopwatch.h>
 
 #include <algorithm>
 #include <limits>
@@ -38,6 +38,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 } // namespace
 
 Value* Policy::pickVictim(Pool pool) {
+  const Timer timer(timing, search_timer);
   const std::vector<Value*>& candidates = graph_.candidates(pool);
   previous_.swap(best_);
   best_.clear();
@@ -69,7 +70,7 @@ Value* Policy::pickVictim(Pool pool) {
 }
 
 bool Policy::isSpare(const Value& value) {
-  return value.resident && value.producer != nullptr && value.locks == 0 &&
+  return value.resident() && value.producer != nullptr && value.locks == 0 &&
       value.planned_uses == 0;
 }
 
@@ -106,16 +107,6 @@ double Policy::score(const Value& value, double bound) {
       gain;
 }
 
-double Policy::timedScore(const Value& value, double bound) {
-  if (scoring_seconds == nullptr) {
-    return score(value, bound);
-  }
-  const Stopwatch stopwatch;
-  const double result = score(value, bound);
-  *scoring_seconds += stopwatch.seconds();
-  return result;
-}
-
 void Policy::consider(const std::vector<Value*>& candidates, size_t slot) {
   const auto same_slot = [&](const Scored& other) {
     return other.slot == slot;
@@ -126,7 +117,8 @@ void Policy::consider(const std::vector<Value*>& candidates, size_t slot) {
   }
   const double bound =
       best_.size() < kRunnersUp ? kInfinity : best_.back().score;
-  const Scored scored{timedScore(*candidates[slot], bound), slot};
+  const Timer timer(timing, scoring_timer);
+  const Scored scored{score(*candidates[slot], bound), slot};
   const auto better = [](const Scored& a, const Scored& b) {
     return a.score < b.score;
   };

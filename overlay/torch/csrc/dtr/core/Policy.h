@@ -25,8 +25,10 @@ class Policy {
   void reset();
 
   bool sampling = true;
-  // If set, the seconds spent scoring are added to it.
-  double* scoring_seconds = nullptr;
+  // The seconds in searches while `timing`, and the part of them in scoring.
+  bool timing = false;
+  double search_timer = 0;
+  double scoring_timer = 0;
 
  private:
   struct Scored {
@@ -35,7 +37,6 @@ class Policy {
   };
 
   double score(const Value& value, double bound);
-  double timedScore(const Value& value, double bound);
   void consider(const std::vector<Value*>& candidates, size_t slot);
 
   Graph& graph_;

@@ -63,7 +63,7 @@ class Graph::Plan {
     const size_t first = steps_.size();
     const auto visit = [&](const Value& value) {
       Call* call = value.producer;
-      if (value.resident || call->mark == walk) {
+      if (value.resident() || call->mark == walk) {
         return;
       }
       steps_.push_back({call, false});
@@ -93,7 +93,7 @@ class Graph::Plan {
       if (!step.locked) {
         graph_.lock(*use.value);
       }
-      if (!use.value->resident) {
+      if (!use.value->resident()) {
         missing.push_back(use.value);
       }
     }
@@ -106,7 +106,7 @@ class Graph::Plan {
     graph_.advance(call.cost);
     for (Value* output : call.outputs) {
       if (Call::isMissing(output)) {
-        graph_.setState(*output, output->live, /*resident=*/true);
+        graph_.setState(*output, output->live(), /*resident=*/true);
         output->last_used = graph_.now_;
       }
     }

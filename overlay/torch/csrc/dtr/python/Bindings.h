@@ -1,10 +1,23 @@
 #pragma once
 
 #include <torch/csrc/Exceptions.h>
-#include <torch/csrc/dtr/Lock.h>
+#include <torch/csrc/dtr/runtime/Runtime.h>
+#include <torch/csrc/dtr/storage/Tensors.h>
+#include <torch/csrc/dtr/support/Lock.h>
 #include <torch/csrc/utils/pybind.h>
 
 namespace torch::dtr {
+
+// The one runtime of the process, which only the bindings know as such. It is
+// never destroyed: tensors may outlive every static.
+inline Runtime& runtime() {
+  static auto* instance = new Runtime();
+  return *instance;
+}
+
+// The storages behind a tensor, under any wrappers of torch.func. Needs the
+// GIL.
+StorageList unwrappedStorages(at::Tensor tensor);
 
 // Takes the runtime's lock, and turns c10's errors and warnings into Python's.
 template <class Result, class... Arguments>
@@ -17,7 +30,9 @@ auto locked(Result (*function)(Arguments...)) {
   };
 }
 
-// The switches and timers, the log and the trace.
+// The guards on methods that reach memory without calling an operator.
+void bindRawAccess(py::module_& module);
+// The statistics, the switches and timers, the log and the trace.
 void bindInstruments(py::module_& module);
 // The threads that write the log and the trace do not survive a fork.
 void abandonOutputs();

@@ -1,9 +1,10 @@
+#include <torch/csrc/dtr/observers/Log.h>
+#include <torch/csrc/dtr/observers/Statistics.h>
+#include <torch/csrc/dtr/observers/Trace.h>
 #include <torch/csrc/dtr/python/Bindings.h>
 
 #include <c10/util/ScopeExit.h>
-#include <torch/csrc/dtr/Runtime.h>
-#include <torch/csrc/dtr/output/Log.h>
-#include <torch/csrc/dtr/output/Trace.h>
+#include <torch/csrc/dtr/support/Phase.h>
 
 namespace torch::dtr {
 namespace {
@@ -13,42 +14,88 @@ using namespace py::literals;
 // Not owned by statics, because tensors may die after those. Python closes them
 // at exit.
 Log* open_log = nullptr;
+Trace* open_trace = nullptr;
+Statistics* statistics = nullptr;
 // Guarded by the GIL.
 py::handle find_site;
 py::handle set_eval_frame;
 
-py::dict settings() {
-  const Switches& switches = runtime().budgets.switches();
-  return py::dict(
-      "sampling"_a = switches.sampling,
-      "ignore_small_tensors"_a = switches.ignore_small_tensors,
-      "profile"_a = switches.profile,
-      "log"_a = active_log != nullptr,
-      "record"_a = active_trace != nullptr);
+template <class Map>
+py::dict byName(const Map& map) {
+  py::dict result;
+  for (const auto& [name, value] : map) {
+    result[py::str(*name)] = value;
+  }
+  return result;
 }
 
-template <bool Switches::* member>
-void setSwitch(bool value) {
-  Switches switches = runtime().budgets.switches();
-  switches.*member = value;
-  runtime().budgets.setSwitches(switches);
+py::dict figures() {
+  const Statistics::Figures& figures = statistics->current();
+  const Budget& budget = *figures.budget;
+  // The busiest GPU, if there was any.
+  const std::vector<int64_t>& peaks = figures.peak_bytes;
+  const Pool pool = peaks.size() > 1
+      ? std::max_element(peaks.begin() + 1, peaks.end()) - peaks.begin()
+      : 0;
+  std::optional<int64_t> limit;
+  if (pool < budget.limits.size() && budget.limits[pool] != kUnlimited) {
+    limit = budget.limits[pool];
+  }
+  return py::dict(
+      "budget_bytes"_a = limit,
+      "peak_bytes"_a = peaks.empty() ? 0 : peaks[pool],
+      "evictions"_a = figures.evictions,
+      "rematerializations"_a = figures.rematerializations,
+      "compute_seconds"_a = figures.compute_seconds,
+      "replay_seconds"_a = figures.replay_seconds,
+      "history_length"_a = runtime().graph.callCount(),
+      "replayed"_a = byName(figures.replayed),
+      "kept"_a = byName(figures.kept));
+}
+
+bool isLogging() {
+  return runtime().observers.has(open_log);
+}
+
+py::dict settings() {
+  return py::dict(
+      "sampling"_a = runtime().evictor.policy.sampling,
+      "ignore_small_tensors"_a = runtime().limits.ignore_small,
+      "profile"_a = statistics->timing,
+      "log"_a = isLogging(),
+      "record"_a = open_trace != nullptr);
+}
+
+void setSampling(bool on) {
+  runtime().evictor.policy.sampling = on;
+}
+
+void setIgnoreSmallTensors(bool on) {
+  runtime().limits.ignore_small = on;
+  runtime().limits.update();
+}
+
+void setProfile(bool on) {
+  statistics->timing = runtime().evictor.policy.timing = on;
 }
 
 py::dict timers() {
-  const Timers& timers = runtime().budgets.timers;
+  const Policy& policy = runtime().evictor.policy;
   return py::dict(
-      "compute"_a = timers.compute,
-      "replay"_a = timers.replay,
-      "search"_a = timers.search,
-      "scoring"_a = timers.scoring);
+      "compute"_a = statistics->compute_timer,
+      "replay"_a = statistics->replay_timer,
+      "search"_a = policy.search_timer,
+      "scoring"_a = policy.scoring_timer);
 }
 
 void resetTimers() {
-  runtime().budgets.timers = {};
+  Policy& policy = runtime().evictor.policy;
+  statistics->compute_timer = statistics->replay_timer = 0;
+  policy.search_timer = policy.scoring_timer = 0;
 }
 
 void setLogging(bool on) {
-  active_log = on ? open_log : nullptr;
+  runtime().observers.set(open_log, on);
   if (open_log != nullptr) {
     open_log->sweep();
     open_log->writer.flush();
@@ -56,7 +103,7 @@ void setLogging(bool on) {
 }
 
 void closeLog() {
-  active_log = nullptr;
+  runtime().observers.set(open_log, false);
   if (const std::unique_ptr<Log> log{std::exchange(open_log, nullptr)}) {
     log->sweep();
     log->writer.flush();
@@ -69,12 +116,12 @@ void openLog(int file, const std::string& path) {
 }
 
 void writeToLog(const std::string& line, bool restart) {
-  if (active_log != nullptr) {
-    active_log->writer.check();
+  if (isLogging()) {
+    open_log->writer.check();
     if (restart) {
-      active_log->sweep(/*all=*/true);
+      open_log->sweep(/*all=*/true);
     }
-    active_log->writer.write(line);
+    open_log->writer.write(line);
   }
 }
 
@@ -95,19 +142,27 @@ Site siteOfCaller() {
 }
 
 void openTrace(int file, const std::string& path, py::function find) {
-  TORCH_CHECK(active_trace == nullptr, "torch.dtr is recording already");
+  TORCH_CHECK(open_trace == nullptr, "torch.dtr is recording already");
   find_site = find.release();
-  active_trace = new Trace(file, path);
+  open_trace = new Trace(file, path, runtime().ledger);
+  runtime().observers.set(open_trace, true);
+  runtime().observers.find_caller = &siteOfCaller;
 }
 
 void writeToTrace(const std::string& line) {
-  if (Trace* trace = active_trace) {
-    trace->writer.write(line);
+  if (open_trace != nullptr) {
+    open_trace->writer.write(line);
   }
 }
 
+Trace* detachTrace() {
+  runtime().observers.set(open_trace, false);
+  runtime().observers.find_caller = nullptr;
+  return std::exchange(open_trace, nullptr);
+}
+
 void closeTrace() {
-  if (const std::unique_ptr<Trace> trace{active_trace.exchange(nullptr)}) {
+  if (const std::unique_ptr<Trace> trace{detachTrace()}) {
     std::exchange(find_site, {}).dec_ref();
     trace->end();
     trace->writer.flush();
@@ -117,12 +172,14 @@ void closeTrace() {
 } // namespace
 
 void abandonOutputs() {
-  open_log = active_log = nullptr;
-  active_trace = nullptr;
+  runtime().observers.set(std::exchange(open_log, nullptr), false);
+  detachTrace();
 }
 
 void bindInstruments(py::module_& module) {
-  Trace::site_of_caller = &siteOfCaller;
+  statistics =
+      new Statistics(runtime().limits, runtime().ledger, runtime().graph);
+  runtime().observers.set(statistics, true);
   set_eval_frame = py::object(
                        py::module_::import("torch._C")
                            .attr("_dynamo")
@@ -130,11 +187,10 @@ void bindInstruments(py::module_& module) {
                            .attr("set_eval_frame"))
                        .release();
   module.def("settings", locked(&settings));
-  module.def("set_sampling", locked(&setSwitch<&Switches::sampling>));
-  module.def(
-      "set_ignore_small_tensors",
-      locked(&setSwitch<&Switches::ignore_small_tensors>));
-  module.def("set_profile", locked(&setSwitch<&Switches::profile>));
+  module.def("statistics", locked(&figures));
+  module.def("set_sampling", locked(&setSampling));
+  module.def("set_ignore_small_tensors", locked(&setIgnoreSmallTensors));
+  module.def("set_profile", locked(&setProfile));
   module.def("timers", locked(&timers));
   module.def("reset_timers", locked(&resetTimers));
   module.def("open_log", locked(&openLog));

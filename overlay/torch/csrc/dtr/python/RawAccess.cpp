@@ -3,62 +3,32 @@
 // the object that Dynamo and __torch_function__ know it as, references taken
 // earlier are covered, and an idle runtime costs them one branch.
 
-#include <torch/csrc/dtr/python/RawAccess.h>
+#include <torch/csrc/dtr/python/Bindings.h>
 
 #include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
-#include <torch/csrc/dtr/Kernels.h>
-#include <torch/csrc/dtr/Lock.h>
-#include <torch/csrc/dtr/Runtime.h>
-#include <torch/csrc/dtr/ThreadState.h>
+#include <torch/csrc/dtr/support/ThreadState.h>
 #include <torch/csrc/utils/pybind.h>
 #include <torch/csrc/utils/pycfunction_helpers.h>
 
 namespace torch::dtr {
 namespace {
 
-enum class Access {
-  // Reads, and is done with the memory on return.
-  Read,
-  // These hand the memory out; see Exposure.
-  Write,
-  Pointer,
-  Share,
-  // Shares the memory of a CPU tensor, and copies that of any other.
-  ShareOnCpu,
-  // Starts a backward pass, which gives a gradient that crosses streams to
-  // recordStream(). Its second argument holds the first gradients.
-  Backward,
-};
+// torch/dtr/_hooks/replaced.ini says what each means.
+enum class Access { Read, Write, Pointer, Share, ShareOnCpu, Backward };
 
-struct Entry {
-  // A class of torch._C; null for a function of the module itself.
-  const char* owner;
-  const char* name;
+struct Guard {
+  // As upstream had it.
+  PyMethodDef original;
   Access access;
 };
 
-// A release may lack some of them.
-constexpr Entry kEntries[] = {
-    {"TensorBase", "tolist", Access::Read},
-    {"TensorBase", "is_pinned", Access::Read},
-    {"TensorBase", "apply_", Access::Write},
-    {"TensorBase", "map_", Access::Write},
-    {"TensorBase", "map2_", Access::Write},
-    {"TensorBase", "untyped_storage", Access::Write},
-    {"TensorBase", "const_data_ptr", Access::Write},
-    {"TensorBase", "data_ptr", Access::Pointer},
-    {"TensorBase", "numpy", Access::ShareOnCpu},
-    {"StorageBase", "data_ptr", Access::Pointer},
-    {"StorageBase", "resize_", Access::Write},
-    {"Generator", "set_state", Access::Read},
-    {"_ImperativeEngine", "run_backward", Access::Backward},
-    {nullptr, "_to_dlpack", Access::Share},
-    {nullptr, "_to_dlpack_versioned", Access::Share},
-};
+// A C function has no room for a closure, so each has a slot here.
+constexpr size_t kMaxGuards = 64;
+std::vector<Guard> guards;
 
-c10::SmallVector<c10::StorageImpl*, 3> storagesIn(PyObject* object) {
+StorageList storagesIn(PyObject* object) {
   if (object != nullptr && THPVariable_Check(object)) {
     return unwrappedStorages(THPVariable_Unpack(object));
   }
@@ -96,95 +66,102 @@ void keepFirstGradients(py::handle gradients) {
   }
 }
 
-template <size_t index>
-struct Wrapper {
-  static constexpr Access kAccess = kEntries[index].access;
-  // An alias made before the runtime is active still matters once it is.
-  static constexpr bool kAlways =
-      kAccess == Access::Share || kAccess == Access::ShareOnCpu;
+PyObject* callOriginal(
+    const PyMethodDef& method,
+    PyObject* self,
+    PyObject* args,
+    PyObject* keywords) {
+  return method.ml_flags & METH_KEYWORDS
+      ? reinterpret_cast<PyCFunctionWithKeywords>(
+            reinterpret_cast<void (*)()>(method.ml_meth))(self, args, keywords)
+      : method.ml_meth(self, args);
+}
 
-  template <class... Keywords>
-  static PyObject* call(PyObject* self, PyObject* args, Keywords... keywords) {
-    const auto original = reinterpret_cast<decltype(&call<Keywords...>)>(
-        reinterpret_cast<void (*)()>(definition.ml_meth));
-    // In a kernel that is written in Python, the arguments are held already.
-    if (!kAlways && (!runtime().active() || thread_state.in_kernel)) {
-      return original(self, args, keywords...);
-    }
-    HANDLE_TH_ERRORS
-    if (kAccess == Access::Backward) {
-      if (PyTuple_GET_SIZE(args) > 1) {
-        keepFirstGradients(PyTuple_GET_ITEM(args, 1));
-      }
-      return original(self, args, keywords...);
-    }
-    Hold hold;
-    prepare(self, kAccess, hold);
-    if (definition.ml_flags & METH_VARARGS) {
-      for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args); ++i) {
-        prepare(PyTuple_GET_ITEM(args, i), kAccess, hold);
-      }
-    } else {
-      prepare(args, kAccess, hold);
-    }
-    // Such as the copy that tolist() makes of a conjugated tensor.
-    const FlagGuard unmanaged(thread_state.unmanaged);
-    return original(self, args, keywords...);
-    END_HANDLE_TH_ERRORS
+PyObject*
+call(size_t slot, PyObject* self, PyObject* args, PyObject* keywords) {
+  const auto& [method, access] = guards[slot];
+  // An alias made before the runtime is active still matters once it is. In a
+  // kernel that is written in Python, the arguments are held already.
+  if (access != Access::Share && access != Access::ShareOnCpu &&
+      (!runtime().active() || thread_state.in_kernel)) {
+    return callOriginal(method, self, args, keywords);
   }
-
-  static void install(const py::module_& core) {
-    const Entry& entry = kEntries[index];
-    const py::object owner = entry.owner != nullptr
-        ? py::object(core.attr(entry.owner))
-        : py::object(core);
-    if (!py::hasattr(owner, entry.name)) {
-      return;
+  HANDLE_TH_ERRORS
+  if (access == Access::Backward) {
+    if (PyTuple_GET_SIZE(args) > 1) {
+      keepFirstGradients(PyTuple_GET_ITEM(args, 1));
     }
-    PyMethodDef* target = definitionOf(owner.attr(entry.name), entry.name);
-    definition = *target;
-    target->ml_meth = target->ml_flags & METH_KEYWORDS
-        ? castPyCFunctionWithKeywords(&call<PyObject*>)
-        : &call<>;
+    return callOriginal(method, self, args, keywords);
   }
-
-  static PyMethodDef* definitionOf(const py::object& object, const char* name) {
-    PyMethodDef* found = nullptr;
-    if (Py_IS_TYPE(object.ptr(), &PyMethodDescr_Type)) {
-      found = reinterpret_cast<PyMethodDescrObject*>(object.ptr())->d_method;
-    } else if (PyCFunction_Check(object.ptr())) {
-      found = reinterpret_cast<PyCFunctionObject*>(object.ptr())->m_ml;
+  Hold hold(runtime().storages);
+  prepare(self, access, hold);
+  if (method.ml_flags & METH_VARARGS) {
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args); ++i) {
+      prepare(PyTuple_GET_ITEM(args, i), access, hold);
     }
-    TORCH_INTERNAL_ASSERT(
-        found != nullptr && !(found->ml_flags & METH_FASTCALL),
-        "torch.dtr cannot wrap ",
-        name);
-    return found;
+  } else {
+    prepare(args, access, hold);
   }
+  // Such as the copy that tolist() makes of a conjugated tensor.
+  const FlagGuard unmanaged(thread_state.unmanaged);
+  return callOriginal(method, self, args, keywords);
+  END_HANDLE_TH_ERRORS
+}
 
-  // As upstream had it.
-  static inline PyMethodDef definition;
-};
+template <size_t... slots>
+PyCFunction wrapper(size_t slot, bool keywords, std::index_sequence<slots...>) {
+  constexpr PyCFunction kPlain[] = {[](PyObject* self, PyObject* args) {
+    return call(slots, self, args, nullptr);
+  }...};
+  constexpr PyCFunctionWithKeywords kWithKeywords[] = {
+      [](PyObject* self, PyObject* args, PyObject* keywords) {
+        return call(slots, self, args, keywords);
+      }...};
+  return keywords ? castPyCFunctionWithKeywords(kWithKeywords[slot])
+                  : kPlain[slot];
+}
 
-template <size_t... indices>
-void installAll(std::index_sequence<indices...> /*indices*/) {
-  const auto core = py::module_::import("torch._C");
-  (Wrapper<indices>::install(core), ...);
+void guard(const py::object& function, Access access) {
+  PyObject* object = function.ptr();
+  PyMethodDef* method = Py_IS_TYPE(object, &PyMethodDescr_Type)
+      ? reinterpret_cast<PyMethodDescrObject*>(object)->d_method
+      : PyCFunction_Check(object)
+      ? reinterpret_cast<PyCFunctionObject*>(object)->m_ml
+      : nullptr;
+  TORCH_INTERNAL_ASSERT(
+      method != nullptr && !(method->ml_flags & METH_FASTCALL) &&
+          guards.size() < kMaxGuards,
+      "torch.dtr cannot wrap ",
+      std::string(py::repr(function)));
+  guards.push_back({*method, access});
+  method->ml_meth = wrapper(
+      guards.size() - 1,
+      method->ml_flags & METH_KEYWORDS,
+      std::make_index_sequence<kMaxGuards>());
 }
 
 } // namespace
 
-void guardRawAccess() {
+void bindRawAccess(py::module_& module) {
   const py::object storage = py::module_::import("torch").attr(
       "UntypedStorage")(1, py::arg("device") = "cpu");
   Buffer::slice_deleter =
       createStorage(py::object(storage[py::slice(0, 1, 1)]).ptr())
           .data_ptr()
           .get_deleter();
-  installAll(std::make_index_sequence<std::size(kEntries)>());
+  module.def("guard", [](const py::object& function, const std::string& name) {
+    static const std::map<std::string, Access> kByName = {
+        {"read", Access::Read},
+        {"write", Access::Write},
+        {"pointer", Access::Pointer},
+        {"share", Access::Share},
+        {"share_on_cpu", Access::ShareOnCpu},
+        {"backward", Access::Backward}};
+    guard(function, kByName.at(name));
+  });
 }
 
-c10::SmallVector<c10::StorageImpl*, 3> unwrappedStorages(at::Tensor tensor) {
+StorageList unwrappedStorages(at::Tensor tensor) {
   // Through Python, because wheels lack headers that functorch's own include.
   constexpr c10::DispatchKeySet kWrappers{
       c10::DispatchKey::FuncTorchGradWrapper,

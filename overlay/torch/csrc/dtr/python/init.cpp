@@ -1,13 +1,10 @@
 // The module torch.dtr._C. Its functions are described in torch/dtr/_C.pyi.
 
-#include <torch/csrc/dtr/Allocators.h>
-#include <torch/csrc/dtr/Kernels.h>
-#include <torch/csrc/dtr/Runtime.h>
-#include <torch/csrc/dtr/ThreadState.h>
-#include <torch/csrc/dtr/output/Log.h>
-#include <torch/csrc/dtr/output/Trace.h>
+#include <torch/csrc/dtr/allocator/Factories.h>
+#include <torch/csrc/dtr/dispatch/Interception.h>
+#include <torch/csrc/dtr/operators/Lists.h>
 #include <torch/csrc/dtr/python/Bindings.h>
-#include <torch/csrc/dtr/python/RawAccess.h>
+#include <torch/csrc/dtr/support/ThreadState.h>
 
 #include <chrono>
 
@@ -55,41 +52,6 @@ void close(const std::shared_ptr<Budget>& budget) {
   runtime().close(budget);
 }
 
-template <class Map>
-py::dict byName(const Map& map) {
-  py::dict result;
-  for (const auto& [name, value] : map) {
-    result[py::str(*name)] = value;
-  }
-  return result;
-}
-
-py::dict statistics() {
-  const std::shared_ptr<Budget> current = runtime().budgets.current();
-  const Budget budget = current != nullptr ? *current : Budget();
-  const Statistics& statistics = budget.statistics;
-  // The busiest GPU, if there was any.
-  const std::vector<int64_t>& peaks = statistics.peak_bytes;
-  const Pool pool = peaks.size() > 1
-      ? std::max_element(peaks.begin() + 1, peaks.end()) - peaks.begin()
-      : 0;
-  std::optional<int64_t> limit;
-  if (pool < budget.limits.size() && budget.limits[pool] != kUnlimited) {
-    limit = budget.limits[pool];
-  }
-  using namespace py::literals;
-  return py::dict(
-      "budget_bytes"_a = limit,
-      "peak_bytes"_a = peaks.empty() ? 0 : peaks[pool],
-      "evictions"_a = statistics.evictions,
-      "rematerializations"_a = statistics.rematerializations,
-      "compute_seconds"_a = statistics.compute_seconds,
-      "replay_seconds"_a = statistics.replay_seconds,
-      "history_length"_a = runtime().graph.callCount(),
-      "replayed"_a = byName(statistics.replayed),
-      "kept"_a = byName(statistics.kept));
-}
-
 at::Tensor ordinaryCopy(const at::Tensor& tensor) {
   const FlagGuard unmanaged(thread_state.unmanaged);
   return tensor.clone();
@@ -106,13 +68,8 @@ at::Tensor managedCopy(const at::Tensor& tensor) {
   at::Tensor copy = ordinaryCopy(tensor);
   runtime().storages.adopt(copy.storage());
   c10::StorageImpl* storage = copy.storage().unsafeGetStorageImpl();
-  if (active_log != nullptr) {
-    active_log->constant(storage);
-  }
-  const Buffer* buffer = runtime().storages.find(storage);
-  if (Trace* trace = active_trace; trace != nullptr && buffer != nullptr) {
-    trace->tensor(*buffer, "checkpoint", std::nullopt);
-  }
+  runtime().observers.tell(
+      &Observer::adopted, storage, runtime().storages.find(storage));
   return copy;
 }
 
@@ -125,14 +82,14 @@ bool isManaged(const at::Tensor& tensor) {
 bool isEvicted(const at::Tensor& tensor) {
   return anyStorage(tensor, [](c10::StorageImpl* storage) {
     const Buffer* buffer = runtime().storages.find(storage);
-    return buffer != nullptr && !buffer->resident;
+    return buffer != nullptr && !buffer->resident();
   });
 }
 
 bool evict(const at::Tensor& tensor) {
   return isEvicted(tensor) || anyStorage(tensor, [](c10::StorageImpl* storage) {
            Buffer* buffer = runtime().storages.find(storage);
-           return buffer != nullptr && runtime().budgets.evict(*buffer);
+           return buffer != nullptr && runtime().evictor.evict(*buffer);
          });
 }
 
@@ -143,8 +100,8 @@ void pin(const at::Tensor& tensor) {
 }
 
 void pinAll() {
-  const FlagGuard unlimited(runtime().budgets.suspended);
-  runtime().dropHistory();
+  const FlagGuard unlimited(thread_state.unlimited);
+  runtime().history.drop();
   for (Buffer* buffer : runtime().storages.buffers()) {
     buffer->traits.pin = Pin::Address;
   }
@@ -165,10 +122,20 @@ void share(const c10::Storage& storage) {
 } // namespace
 
 PYBIND11_MODULE(_C, module) {
-  guardRawAccess();
+  Lock::before_release = [] { runtime().beforeUnlock(); };
+  runtime().allocators = {
+      makeCpuAllocator(runtime()), makeCudaAllocator(runtime())};
   runtime().graph.on_progress = &checkSignals;
 
   bindInstruments(module);
+  bindRawAccess(module);
+  module.def(
+      "describe_operators",
+      [](const std::string& key, decltype(name_lists) lists) {
+        name_lists = std::move(lists);
+        runtime().intercept = makeInterceptor(runtime(), key);
+      });
+  module.def("set_audited", [](bool on) { runtime().audited = on; });
   py::class_<Budget, std::shared_ptr<Budget>>(module, "Budget");
   module.attr("UNLIMITED") = kUnlimited;
   module.def(
@@ -180,7 +147,6 @@ PYBIND11_MODULE(_C, module) {
       py::arg("check") = false,
       py::arg("deterministic") = false);
   module.def("close", locked(&close));
-  module.def("statistics", locked(&statistics));
   module.def("managed_copy", locked(&managedCopy));
   module.def("ordinary_copy", locked(&ordinaryCopy));
   module.def("is_managed", locked(&isManaged));

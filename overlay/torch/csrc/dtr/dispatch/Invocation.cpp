@@ -1,0 +1,402 @@
+#include <torch/csrc/dtr/dispatch/Invocation.h>
+
+#include <ATen/Context.h>
+#include <c10/core/GradMode.h>
+
+namespace torch::dtr {
+namespace {
+
+constexpr size_t kMaxTableBytes = 1 << 20;
+
+bool coversStorage(const at::Tensor& tensor) {
+  return tensor.storage_offset() == 0 &&
+      tensor.is_non_overlapping_and_dense() &&
+      tensor.numel() * tensor.itemsize() == tensor.storage().nbytes();
+}
+
+} // namespace
+
+bool Invocation::run() {
+  collectOperands();
+  followStreams();
+  if ((owner_ == Owner::Nobody && !any_watched_) || poisonsNewMemory()) {
+    return false;
+  }
+  runtime_.observers.tell(&Observer::check);
+  const FlagGuard counted(
+      thread_state.allocating_managed,
+      thread_state.allocating_managed || owner_ != Owner::Nobody);
+  {
+    Hold hold(storages_);
+    holdOperands(hold);
+    decideWhetherReplayable();
+    try {
+      beginWrites();
+      execute();
+    } catch (...) {
+      keep(kWritesKept);
+      endWrites();
+      throw;
+    }
+    endWrites();
+    if (owner_ != Owner::Nobody) {
+      adoptResults();
+      record();
+    }
+    report();
+  }
+  runtime_.history.dropIfHeavy();
+  if (runtime_.limits.checking()) {
+    runtime_.evictor.evictAll();
+  }
+  if (runtime_.audited) {
+    runtime_.graph.checkInvariants();
+  }
+  return true;
+}
+
+// With deterministic algorithms, `empty` fills its result with NaN or the like.
+// That is no more a value than what it hides, and its maker is about to write
+// through a pointer, as torch.tensor() does.
+bool Invocation::poisonsNewMemory() {
+  const at::Context& context = at::globalContext();
+  return context.deterministicAlgorithms() &&
+      context.deterministicFillUninitializedMemory() && !any_watched_ &&
+      op_.poisons && operands_.size() == 1 &&
+      storages_.isFirstFill(
+          operands_[0].storage->_mutable_data_ptr_no_checks().get());
+}
+
+void Invocation::collectOperands() {
+  Owner owner = Owner::Nobody;
+  uint32_t next_position = 0;
+  for (size_t i = 0; i < values_.size(); ++i) {
+    if (values_[i].isStorage()) {
+      storages_.pin(
+          values_[i].toStorage().unsafeGetStorageImpl(), kStorageObject);
+    }
+    forEachTensor(values_[i], [&](const at::Tensor& tensor) {
+      const uint32_t position = next_position++;
+      if (!tensor.defined() ||
+          tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+        return;
+      }
+      const bool plain = isPlain(tensor);
+      if (!plain) {
+        keep(kNotPlain);
+      }
+      Role role = op_.roleOf(i, values_);
+      if (role == Role::Shape && !plain) {
+        role = Role::Read;
+      }
+      for (c10::StorageImpl* storage : storagesOf(tensor)) {
+        operands_.push_back(
+            {plain ? &tensor : nullptr, storage, position, role});
+        any_watched_ |= storages_.find(storage) != nullptr;
+        owner = std::max(owner, storages_.ownerOf(storage));
+        if (device_.is_cpu()) {
+          device_ = storage->device();
+        }
+      }
+    });
+  }
+  owner_ = ownerOfResults(runtime_.limits, owner);
+}
+
+// See Note [Streams].
+void Invocation::followStreams() {
+  if (!device_.is_cuda()) {
+    return;
+  }
+  Streams& streams = runtime_.streams;
+  bool differentiated = false;
+  for (const Operand& operand : operands_) {
+    streams.catchUp(operand.storage->device());
+    differentiated |= operand.tensor && operand.tensor->requires_grad();
+  }
+  if (differentiated && c10::GradMode::is_enabled()) {
+    streams.noteDifferentiated(device_);
+  }
+  // Autograd gives such a gradient to recordStream() without an operator.
+  if (streams.gradientsCross() && runningAutogradNode()) {
+    keep(kCrossesStreams);
+  }
+}
+
+void Invocation::holdOperands(Hold& hold) {
+  for (Operand& operand : operands_) {
+    if (operand.role != Role::Shape) {
+      operand.buffer = hold.add(operand.storage);
+    }
+  }
+  hold.restore();
+  for (const Operand& operand : operands_) {
+    Buffer* buffer = operand.buffer;
+    if (buffer == nullptr) {
+      continue;
+    }
+    // A signal handler ran between the replays, and wrote to it or saved it.
+    if (buffer->storage() == nullptr) {
+      keep(kReadsShared);
+    }
+    reads_gradient_ |= buffer->traits.gradient;
+    if (isWrite(operand.role)) {
+      runtime_.history.dropIfHeavy(buffer);
+      if (buffer->stream != currentStream(buffer->device())) {
+        storages_.keep(*buffer, kCrossesStreams);
+      }
+    }
+  }
+  reads_gradient_ = reads_gradient_ && !c10::GradMode::is_enabled();
+}
+
+void Invocation::decideWhetherReplayable() {
+  if (owner_ == Owner::Nobody) {
+    keep(kLengths);
+  }
+  if (phase_ == Phase::Accumulating) {
+    keep(kGradient);
+  }
+  keep(op_.whyKept(values_, device_));
+  for (Operand& operand : operands_) {
+    const c10::Device device = operand.storage->device();
+    // Scalars, indices and lengths may come from the host. The source of a
+    // copy may not: it could be pinned memory that is about to be reused.
+    if (device != device_ && (device.is_cuda() || op_.copies)) {
+      keep(kCrossesDevices);
+    }
+    if (operand.role == Role::Update || operand.role == Role::Overwrite) {
+      decideWrite(operand);
+    }
+  }
+}
+
+void Invocation::decideWrite(Operand& operand) {
+  if (operand.tensor == nullptr || operands_.size() > kMaxCompared) {
+    operand.role = Role::Update;
+    return keep(kWritesKept);
+  }
+  for (const Operand& other : operands_) {
+    if (&other != &operand && other.storage == operand.storage) {
+      operand.role = Role::Update;
+      if (isWrite(other.role)) {
+        keep(kWritesTwice);
+      }
+    }
+  }
+  if (operand.storage->nbytes() == 0) {
+    operand.role = Role::Overwrite;
+  } else if (!coversStorage(*operand.tensor)) {
+    operand.role = Role::Update;
+  }
+  const Buffer* old = operand.buffer;
+  if (reads_gradient_) {
+    keep(kOptimizerState);
+  } else if (
+      old != nullptr && old->producer == nullptr &&
+      (operand.role == Role::Update || old->traits.pin != Pin::None ||
+       old->traits.owner == Owner::Nobody)) {
+    keep(old->bytes < runtime_.limits.smallBytes() ? kSmall : kWritesKept);
+  }
+}
+
+void Invocation::beginWrites() {
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    const Operand& operand = operands_[i];
+    Buffer* old = operand.buffer;
+    if (!isWrite(operand.role) ||
+        (old != nullptr && old->storage() == nullptr)) {
+      continue;
+    }
+    Write write{
+        i,
+        c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(operand.storage),
+        old != nullptr ? old->traits : Traits()};
+    if (old != nullptr) {
+      storages_.detach(*old);
+    } else if (operand.role == Role::Overwrite && isHostTable(operand)) {
+      keep(kLengths);
+    } else if (operand.role == Role::Overwrite && claimNew(write.storage)) {
+      write.traits.owner = owner_;
+      write.traits.mem_pool = currentMemPool();
+    } else if (operand.role != Role::Scratch) {
+      keep(kWritesKept);
+    }
+    if (why_kept_ == nullptr) {
+      write.geometry.emplace(*operand.tensor);
+    }
+    writes_.push_back(std::move(write));
+  }
+}
+
+// Upstream's C++ fetches lists of sizes and indices with a copy into a new
+// tensor, and then reads that through a pointer: DDP does, for one.
+bool Invocation::isHostTable(const Operand& operand) const {
+  const at::Tensor& tensor = *operand.tensor;
+  return op_.copies && tensor.is_cpu() && tensor.dim() == 1 &&
+      (tensor.dtype() == at::kInt || tensor.dtype() == at::kLong) &&
+      tensor.nbytes() <= kMaxTableBytes;
+}
+
+MemPoolId Invocation::currentMemPool() const {
+  return runtime_.allocators.of(poolOf(device_)).currentMemPool(device_);
+}
+
+// Whether the storage is a factory's, about to get its first contents.
+bool Invocation::claimNew(const c10::Storage& storage) {
+  if (owner_ == Owner::Nobody ||
+      storages_.wasHandedOut(storage.unsafeGetStorageImpl())) {
+    return false;
+  }
+  if (storage.nbytes() == 0) {
+    return true;
+  }
+  if (!storages_.isFresh(storage) ||
+      !storages_.claimRecent(storage.data(), currentStream(storage.device()))) {
+    return false;
+  }
+  if (storage.device().is_cpu() && !runtime_.limits.blockOpen()) {
+    // It was allocated as an ordinary tensor, which does not count.
+    storage.set_data_ptr_noswap(
+        allocateBytes(storage.device(), storage.nbytes()));
+  }
+  return true;
+}
+
+void Invocation::execute() {
+  if (op_.random && why_kept_ == nullptr) {
+    random_state_ =
+        std::make_unique<RandomState>(RandomState::before(values_, device_));
+  }
+  timed_ = device_.is_cpu() && !runtime_.limits.deterministic();
+  const Stopwatch stopwatch;
+  workspaces_ = runKernel(op_, keys_, stack_);
+  if (timed_) {
+    // Never zero, which the policy would take for "nobody needs it".
+    cost_ = stopwatch.seconds() + 1e-9;
+  } else if (why_kept_ != kNotPlain) {
+    cost_ = op_.modelCost(values_, results(), device_);
+  }
+  runtime_.graph.advance(cost_);
+}
+
+void Invocation::endWrites() {
+  for (Write& write : writes_) {
+    const Operand& operand = operands_[write.operand];
+    if (write.traits.owner == Owner::Nobody ||
+        !storages_.isFresh(write.storage)) {
+      continue;
+    }
+    // out= may have shrunk the tensor, and left old bytes behind it.
+    if (operand.role == Role::Overwrite && write.geometry &&
+        write.geometry->storage_bytes > 0 && !coversStorage(*operand.tensor)) {
+      keep(kWritesKept);
+    }
+    write.traits.owner = std::max(write.traits.owner, owner_);
+    Buffer& buffer = watchResult(write.storage, write.traits);
+    if (operand.role == Role::Scratch) {
+      buffer.kept_because = "it is a running statistic";
+    } else {
+      addOutput(buffer, operand.tensor, {true, uint32_t(write.operand)});
+    }
+  }
+}
+
+bool Invocation::isOperand(const c10::StorageImpl* storage) const {
+  return std::any_of(
+      operands_.begin(), operands_.end(), [&](const Operand& operand) {
+        return operand.storage == storage;
+      });
+}
+
+void Invocation::adoptResults() {
+  uint32_t next_position = 0;
+  for (const c10::IValue& result : results()) {
+    forEachTensor(result, [&](const at::Tensor& tensor) {
+      const uint32_t position = next_position++;
+      if (!tensor.defined()) {
+        return;
+      }
+      if (!isPlain(tensor)) {
+        return pinCaptured(tensor);
+      }
+      const c10::Storage& storage = tensor.storage();
+      if (storages_.isFresh(storage) &&
+          !isOperand(storage.unsafeGetStorageImpl())) {
+        const Traits traits{
+            owner_, Pin::None, reads_gradient_, currentMemPool()};
+        addOutput(watchResult(storage, traits), &tensor, {false, position});
+      }
+    });
+  }
+}
+
+// Nested and quantized tensors hold on to sizes and scales, and read them
+// raw.
+void Invocation::pinCaptured(const at::Tensor& result) {
+  if (result.is_nested() || result.is_quantized()) {
+    for (const Operand& operand : operands_) {
+      storages_.pin(operand.storage, kNotPlain);
+    }
+  }
+}
+
+Buffer& Invocation::watchResult(const c10::Storage& storage, Traits traits) {
+  if (phase_ == Phase::Accumulating) {
+    traits.pin = std::max(traits.pin, Pin::Value);
+    traits.gradient = true;
+  }
+  Buffer& buffer = storages_.watch(storage, traits);
+  buffer.kept_because = why_kept_;
+  made_.push_back(&buffer);
+  return buffer;
+}
+
+void Invocation::addOutput(
+    Buffer& buffer,
+    const at::Tensor* tensor,
+    Recipe::Source from) {
+  if (buffer.bytes < runtime_.limits.smallBytes()) {
+    buffer.kept_because = kSmall;
+  } else if (buffer.device() != device_) {
+    // Such as randn_like(x, device=...), whose generator we did not save.
+    buffer.kept_because = kCrossesDevices;
+    reported_reason_ = kCrossesDevices;
+  } else if (
+      (op_.keeps_integers || thread_state.keep_integers) && tensor != nullptr &&
+      c10::isIntegralType(tensor->scalar_type(), false)) {
+    buffer.kept_because = kLengths;
+    reported_reason_ = kLengths;
+  } else {
+    outputs_.push_back({&buffer, from});
+  }
+}
+
+c10::ArrayRef<c10::IValue> Invocation::results() const {
+  return torch::jit::last(stack_, op_.result_count);
+}
+
+void runAten(
+    Runtime& runtime,
+    const Operator& op,
+    c10::DispatchKeySet keys,
+    Stack& stack) {
+  if (isBystander(runtime)) {
+    return op.handle.redispatchBoxed(keysBelowOurs(keys), &stack);
+  }
+  {
+    const Site caller = runtime.observers.caller();
+    const Lock lock;
+    runtime.intercept(runtime.active());
+    if (Invocation(runtime, op, keys, stack, caller).run()) {
+      return;
+    }
+    if (op.locks_while_allocating) {
+      runKernel(op, keys, stack);
+      return;
+    }
+  }
+  runKernel(op, keys, stack);
+}
+
+} // namespace torch::dtr

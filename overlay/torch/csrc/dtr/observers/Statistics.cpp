@@ -1,0 +1,91 @@
+#include <torch/csrc/dtr/observers/Statistics.h>
+
+#include <torch/csrc/dtr/runtime/Report.h>
+#include <torch/csrc/dtr/support/ThreadState.h>
+
+namespace torch::dtr {
+namespace {
+
+// Warn when replays have taken this many times the program's own work.
+constexpr double kThrashingFactor = 3;
+constexpr size_t kThrashingMinReplays = 100;
+
+void raiseTo(std::vector<int64_t>& peaks, Pool pool, int64_t bytes) {
+  peaks.resize(std::max(peaks.size(), pool + 1));
+  peaks[pool] = std::max(peaks[pool], bytes);
+}
+
+} // namespace
+
+void Statistics::budgetsChanged() {
+  const auto& budgets = limits_.open;
+  for (size_t i = open_.size(); i-- > 0;) {
+    if (!std::count(budgets.begin(), budgets.end(), open_[i].budget)) {
+      last_ = std::move(open_[i]);
+      open_.erase(open_.begin() + i);
+    }
+  }
+  while (open_.size() < budgets.size()) {
+    open_.push_back({budgets[open_.size()]});
+  }
+}
+
+void Statistics::allocated(Pool pool) {
+  for (Figures& figures : open_) {
+    if (!figures.budget->lifted && !thread_state.unlimited) {
+      const int64_t used = ledger_.used(pool, *figures.budget);
+      raiseTo(figures.peak_bytes, pool, used);
+      raiseTo(figures.demand_bytes, pool, used + graph_.evictedBytes(pool));
+    }
+  }
+}
+
+void Statistics::called(const CallEvent& call) {
+  const double seconds = call.costed ? call.seconds : 0;
+  compute_timer += timing ? seconds : 0;
+  for (Figures& figures : open_) {
+    figures.compute_seconds += seconds;
+    if (call.why_kept != nullptr) {
+      figures.kept[&call.name] = call.why_kept;
+    }
+  }
+}
+
+void Statistics::evicted(Pool, uint64_t) {
+  for (Figures& figures : open_) {
+    ++figures.evictions;
+  }
+}
+
+void Statistics::replayed(
+    const Call&,
+    const std::string& name,
+    Pool,
+    double seconds) {
+  replay_timer += timing ? seconds : 0;
+  for (Figures& figures : open_) {
+    ++figures.rematerializations;
+    ++figures.replayed[&name];
+    figures.replay_seconds += seconds;
+  }
+}
+
+void Statistics::restored() {
+  if (open_.empty() || limits_.checking()) {
+    return;
+  }
+  Figures& figures = open_.back();
+  if (figures.rematerializations < kThrashingMinReplays ||
+      figures.replay_seconds < kThrashingFactor * figures.compute_seconds) {
+    return;
+  }
+  for (Pool pool = figures.demand_bytes.size(); pool-- > 0;) {
+    const int64_t limit = figures.budget->limit(pool);
+    const int64_t demand = figures.demand_bytes[pool];
+    if (demand > limit && !std::exchange(figures.warned, true)) {
+      return warnOfThrashing(pool, limit, demand, kThrashingFactor);
+    }
+  }
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <string>
+#include <vector>
+
+namespace torch::dtr {
+
+// Visits the tensors in a value, undefined ones too, in a fixed order.
+template <class Visit>
+void forEachTensor(const c10::IValue& value, const Visit& visit) {
+  if (value.isTensor()) {
+    visit(value.toTensor());
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) {
+      forEachTensor(item, visit);
+    }
+  }
+}
+
+// What a call does to the memory of one argument.
+enum class Role : uint8_t {
+  Read,
+  // Looks at its sizes and type alone, as zeros_like does.
+  Shape,
+  // Writes, and the result depends on what was there.
+  Update,
+  // Writes every element without reading any.
+  Overwrite,
+  // Writes, but no result depends on it: running statistics in training. A
+  // replay gets a throwaway in its place, so they advance only once.
+  Scratch,
+};
+
+inline bool isWrite(Role role) {
+  return role != Role::Read && role != Role::Shape;
+}
+
+// Whether the operator is in that list of torch/dtr/operators.ini.
+bool isListed(const char* title, const c10::OperatorHandle& handle);
+
+// What we know of an ATen operator: mostly what its schema and tags say, and a
+// few lists of what they leave out.
+struct Operator {
+  explicit Operator(const c10::OperatorHandle& handle);
+
+  static bool isAten(const c10::OperatorHandle& handle);
+  // Whether calls must come to us, as opposed to views, which touch no memory,
+  // and composites, whose parts do.
+  static bool needsKernel(const c10::OperatorHandle& handle);
+
+  Role roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments) const;
+  // Null if a call on this device can be replayed.
+  const char* whyKept(c10::ArrayRef<c10::IValue> arguments, c10::Device device)
+      const;
+  // The time of a call in seconds, from the sizes of its arguments.
+  double modelCost(
+      c10::ArrayRef<c10::IValue> arguments,
+      c10::ArrayRef<c10::IValue> results,
+      c10::Device device) const;
+
+  const c10::OperatorHandle handle;
+  // As in "aten::add.Tensor".
+  std::string name;
+  size_t argument_count;
+  size_t result_count;
+  bool random = false;
+  std::optional<int> generator_argument;
+  // The lists say what these mean.
+  bool keeps_integers = false;
+  bool convolution = false;
+  bool copies = false;
+  bool poisons = false;
+  bool locks_while_allocating = false;
+
+ private:
+  enum class Arithmetic : uint8_t {
+    None,
+    Product,
+    Convolution,
+    Attention,
+    Rnn
+  };
+
+  std::vector<Role> roles_;
+  // The argument that says whether running statistics are written, if any.
+  std::optional<int> training_argument_;
+  const char* why_kept_ = nullptr;
+  bool races_on_cpu_ = false;
+  bool races_on_cuda_ = false;
+  bool always_races_on_cuda_ = false;
+  bool overwrites_matrix_ = false;
+  bool races_in_cudnn_ = false;
+  Arithmetic arithmetic_ = Arithmetic::None;
+};
+
+} // namespace torch::dtr

@@ -1,0 +1,326 @@
+#include <torch/csrc/dtr/replay/Recipe.h>
+
+#include <ATen/Context.h>
+#include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
+#include <torch/csrc/dtr/support/ThreadState.h>
+
+namespace torch::dtr {
+namespace {
+
+c10::Storage storageOf(c10::DataPtr data, size_t bytes, bool resizable) {
+  c10::Allocator* allocator = allocatorFor(data.device());
+  return {
+      c10::Storage::use_byte_size_t(),
+      bytes,
+      std::move(data),
+      allocator,
+      resizable};
+}
+
+at::Generator cloneOf(at::Generator& generator) {
+  const std::lock_guard guard(generator.mutex());
+  return generator.clone();
+}
+
+// Gives the generator this state, and returns what it had.
+at::Generator exchangeState(at::Generator& generator, at::Generator state) {
+  // It also runs on the way out of an error, when nothing may be refused.
+  const FlagGuard unlimited(thread_state.unlimited);
+  const std::lock_guard guard(generator.mutex());
+  if (generator.device().is_cuda()) {
+    // set_state() would make cuDNN's recurrent layers seed their dropout anew.
+    at::Generator present = generator.graphsafe_get_state();
+    generator.graphsafe_set_state(state);
+    return present;
+  }
+  at::Generator present = generator.clone();
+  generator.set_state(state.get_state());
+  return present;
+}
+
+// The first run has warned already.
+struct IgnoreWarnings final : c10::WarningHandler {
+  void process(const c10::Warning& /*warning*/) override {}
+};
+
+} // namespace
+
+std::unique_ptr<Workspaces>
+runKernel(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
+  const FlagGuard in_kernel(thread_state.in_kernel);
+  const auto kernel = [&] {
+    op.handle.redispatchBoxed(keysBelowOurs(keys), &stack);
+  };
+  if (!op.convolution || !keys.has(c10::DispatchKey::CUDA)) {
+    kernel();
+    return nullptr;
+  }
+  auto workspaces = std::make_unique<Workspaces>();
+  workspaces->run(kernel);
+  return workspaces;
+}
+
+Geometry::Geometry(const at::Tensor& tensor)
+    : shape(tensor.sizes().begin(), tensor.sizes().end()),
+      offset(tensor.storage_offset()),
+      storage_bytes(tensor.storage().nbytes()),
+      keys(tensor.key_set()),
+      dtype(tensor.dtype()),
+      device(tensor.device()),
+      requires_grad(tensor.requires_grad()) {
+  shape.append(tensor.strides().begin(), tensor.strides().end());
+}
+
+at::Tensor Geometry::over(c10::Storage storage) const {
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::TensorImpl::VIEW, std::move(storage), keys, dtype);
+  const c10::IntArrayRef all(shape);
+  const size_t rank = all.size() / 2;
+  c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  impl->set_sizes_and_strides(all.slice(0, rank), all.slice(rank), offset);
+  if (requires_grad && !tensor.is_inference()) {
+    impl->set_requires_grad(true);
+  }
+  return tensor;
+}
+
+RandomState RandomState::before(
+    c10::ArrayRef<c10::IValue> arguments,
+    c10::Device device) {
+  at::Generator generator;
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isGenerator()) {
+      generator = argument.toGenerator();
+    }
+  }
+  if (!generator.defined()) {
+    generator = at::globalContext().defaultGenerator(device);
+  }
+  return {generator, cloneOf(generator)};
+}
+
+template <class Replace>
+Stack Recipe::replaceArguments(
+    c10::ArrayRef<c10::IValue> values,
+    const Replace& replace) const {
+  uint32_t position = 0;
+  size_t next = 0;
+  const auto map = [&](const c10::IValue& value) -> c10::IValue {
+    if (value.isTensor()) {
+      const uint32_t here = position++;
+      if (next < arguments_.size() && arguments_[next].position == here) {
+        return replace(next++);
+      }
+    }
+    return value;
+  };
+  Stack stack;
+  stack.reserve(values.size());
+  for (const c10::IValue& value : values) {
+    if (value.isTensorList() || value.isOptionalTensorList()) {
+      c10::impl::GenericList list(value.toList().elementType());
+      for (const c10::IValue& item : value.toListRef()) {
+        list.push_back(map(item));
+      }
+      stack.emplace_back(std::move(list));
+    } else {
+      stack.push_back(map(value));
+    }
+  }
+  return stack;
+}
+
+Recipe::Recipe(
+    ReplayContext& context,
+    const Operator& op,
+    c10::DispatchKeySet keys,
+    c10::ArrayRef<c10::IValue> values,
+    std::vector<Argument> arguments,
+    c10::Device device)
+    : context_(context),
+      op_(op),
+      keys_(keys),
+      arguments_(std::move(arguments)),
+      values_(replaceArguments(values, [](size_t) { return at::Tensor(); })),
+      device_(device),
+      stream_(currentStream(device)) {
+  if (op.convolution && device.is_cuda() &&
+      at::globalContext().benchmarkCuDNN()) {
+    thread_ = std::this_thread::get_id();
+  }
+}
+
+void Recipe::replay() {
+  checkReplayable();
+  RECORD_FUNCTION("dtr::replay " + op_.name, std::vector<c10::IValue>());
+  const FlagGuard counted(thread_state.allocating_managed);
+  const FlagGuard unseen(thread_state.in_kernel);
+  const SettingsGuard settings(*settings_);
+  IgnoreWarnings ignore;
+  const c10::WarningUtils::WarningHandlerGuard silent(&ignore);
+
+  double seconds = 0;
+  context_.streams.runExtra(stream_, [&] {
+    context_.allocators.of(poolOf(device_)).inMemPool(device_, memPool(), [&] {
+      const std::vector<at::Tensor> arguments = makeArguments();
+      Stack stack =
+          replaceArguments(values_, [&](size_t i) { return arguments[i]; });
+      seconds = run(stack);
+      deliver(arguments, stack);
+    });
+  });
+  context_.on_replay(*this, op_.name, poolOf(device_), seconds);
+}
+
+MemPoolId Recipe::memPool() const {
+  const Value* output =
+      *std::find_if(outputs.begin(), outputs.end(), isMissing);
+  return static_cast<const Buffer*>(output)->traits.mem_pool;
+}
+
+void Recipe::checkReplayable() const {
+  for (const Use& use : inputs) {
+    TORCH_CHECK(
+        !static_cast<const Buffer*>(use.value)->lost,
+        "torch.dtr cannot replay ",
+        op_.name,
+        ": a C++ extension has since taken a mutable pointer to one of its "
+        "inputs, and may have changed it. Pass the extension a clone, register "
+        "it as an operator with torch.library, or use PyTorch 2.13 or later, "
+        "where the input is saved in time.");
+  }
+  TORCH_CHECK(
+      !thread_ || *thread_ == std::this_thread::get_id(),
+      "torch.dtr cannot replay ",
+      op_.name,
+      " on another thread: cuDNN might choose another algorithm there. Set "
+      "torch.backends.cudnn.benchmark = False, or stay on one thread.");
+}
+
+Buffer& Recipe::inputOf(const Argument& argument) const {
+  return static_cast<Buffer&>(*inputs[argument.input].value);
+}
+
+std::vector<at::Tensor> Recipe::makeArguments() {
+  // What a call updates, it also reads through any other view of that storage.
+  c10::SmallVector<std::pair<const Buffer*, c10::Storage>, 2> updated;
+  std::vector<at::Tensor> tensors(arguments_.size());
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    const Argument& argument = arguments_[i];
+    if (isWrite(argument.role)) {
+      tensors[i] = argument.geometry.over(makeWritable(argument));
+      if (argument.input >= 0) {
+        updated.emplace_back(&inputOf(argument), tensors[i].storage());
+      }
+    }
+  }
+  for (size_t i = 0; i < arguments_.size(); ++i) {
+    const Argument& argument = arguments_[i];
+    const Geometry& geometry = argument.geometry;
+    if (isWrite(argument.role)) {
+      continue;
+    }
+    if (argument.same_as >= 0) {
+      tensors[i] = tensors[argument.same_as];
+      continue;
+    }
+    const Buffer* input = argument.input >= 0 ? &inputOf(argument) : nullptr;
+    const auto shared =
+        std::find_if(updated.begin(), updated.end(), [&](const auto& entry) {
+          return entry.first == input;
+        });
+    c10::DataPtr borrowed(
+        input != nullptr ? input->data() : nullptr, geometry.device);
+    tensors[i] = geometry.over(
+        shared != updated.end()
+            ? shared->second
+            : storageOf(std::move(borrowed), geometry.storage_bytes, false));
+  }
+  return tensors;
+}
+
+c10::Storage Recipe::makeWritable(const Argument& argument) {
+  const c10::Device device = argument.geometry.device;
+  const size_t bytes = argument.geometry.storage_bytes;
+  c10::DataPtr data;
+  if (argument.input < 0) {
+    data = allocateBytes(device, bytes);
+  } else if (
+      Buffer& old = inputOf(argument); context_.graph.mayOverwrite(old)) {
+    data = old.takeBytes();
+    context_.graph.surrender(old);
+  } else {
+    data = copyBytes(old.data(), device, bytes);
+  }
+  return storageOf(std::move(data), bytes, /*resizable=*/true);
+}
+
+double Recipe::run(Stack& stack) {
+  // Draw from a copy where the operator takes a generator. Otherwise wind the
+  // default one back, which other threads' operators cannot see: they wait.
+  at::Generator present;
+  if (random_state != nullptr) {
+    if (const auto index = op_.generator_argument) {
+      stack[*index] = cloneOf(random_state->state);
+    } else {
+      present =
+          exchangeState(random_state->generator, cloneOf(random_state->state));
+    }
+  }
+  const auto wind_forward = c10::make_scope_exit([&] {
+    if (present.defined()) {
+      exchangeState(random_state->generator, present);
+    }
+  });
+  const Stopwatch stopwatch;
+  if (workspaces == nullptr) {
+    runKernel(op_, keys_, stack);
+  } else {
+    workspaces->replay([&, arguments = stack] {
+      stack = arguments;
+      op_.handle.redispatchBoxed(keysBelowOurs(keys_), &stack);
+    });
+  }
+  const double seconds = timed ? stopwatch.seconds() : cost;
+  // The first run may have paid for more: building a oneDNN primitive, say.
+  cost = std::min(cost, seconds);
+  return seconds;
+}
+
+void Recipe::deliver(
+    const std::vector<at::Tensor>& arguments,
+    const Stack& results) {
+  c10::SmallVector<const at::Tensor*, 4> returned;
+  for (const c10::IValue& result : results) {
+    forEachTensor(
+        result, [&](const at::Tensor& tensor) { returned.push_back(&tensor); });
+  }
+  // All or nothing, since the graph learns of it only if we return.
+  c10::SmallVector<std::pair<Buffer*, c10::StorageImpl*>, 4> deliveries;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!isMissing(outputs[i])) {
+      continue;
+    }
+    const auto [written, index] = sources[i];
+    const at::Tensor* tensor = written ? &arguments[index]
+        : index < returned.size()      ? returned[index]
+                                       : nullptr;
+    TORCH_CHECK(
+        tensor != nullptr && tensor->defined() &&
+            tensor->storage().nbytes() == outputs[i]->bytes &&
+            tensor->storage().data_ptr().get_context() != nullptr,
+        "torch.dtr: a replay of ",
+        op_.name,
+        " gave a result of another size than the first run. Call pin() on its "
+        "results, and please report this.");
+    deliveries.emplace_back(
+        static_cast<Buffer*>(outputs[i]),
+        tensor->storage().unsafeGetStorageImpl());
+  }
+  for (const auto& [buffer, storage] : deliveries) {
+    buffer->setBytes(storage->set_data_ptr({nullptr, storage->device()}));
+  }
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <torch/csrc/dtr/core/Policy.h>
+#include <torch/csrc/dtr/runtime/Ledger.h>
+#include <torch/csrc/dtr/runtime/Observer.h>
+#include <torch/csrc/dtr/storage/Storages.h>
+
+namespace torch::dtr {
+
+// How badly memory is wanted.
+enum class Need : uint8_t {
+  // It would only lie better. See Policy::isSpare().
+  Spare,
+  Any,
+};
+
+// Makes room within the limits. Every method needs the runtime's lock.
+class Evictor {
+ public:
+  Evictor(
+      Storages& storages,
+      const Limits& limits,
+      const Ledger& ledger,
+      Observers& observers)
+      : policy(storages.graph),
+        storages_(storages),
+        limits_(limits),
+        ledger_(ledger),
+        observers_(observers) {}
+
+  // Evicts until `bytes` more fit, and `slack` beyond if it can. Throws
+  // OutOfMemoryError if they do not fit.
+  void makeRoom(Pool pool, size_t bytes, size_t slack = 0);
+  // Evicts at least `bytes` if it can. Returns whether it evicted anything.
+  bool evictSome(Pool pool, size_t bytes, Need need = Need::Any);
+  bool evict(Value& value);
+  void evictAll();
+
+  Policy policy;
+
+ private:
+  Storages& storages_;
+  const Limits& limits_;
+  const Ledger& ledger_;
+  Observers& observers_;
+};
+
+} // namespace torch::dtr

@@ -1,0 +1,37 @@
+#include <torch/csrc/dtr/runtime/Limits.h>
+
+#include <torch/csrc/dtr/support/ThreadState.h>
+
+#include <algorithm>
+
+namespace torch::dtr {
+
+void Limits::update() {
+  bool block_open = checking_ = deterministic_ = false;
+  small_bytes_ = kSmallBytes;
+  for (const auto& budget : open) {
+    if (budget->lifted) {
+      continue;
+    }
+    block_open |= budget->is_block;
+    checking_ |= budget->check;
+    deterministic_ |= budget->deterministic;
+    for (const int64_t limit : budget->limits) {
+      small_bytes_ = std::min<size_t>(small_bytes_, limit / kSmallBytes);
+    }
+  }
+  if (checking_ || !ignore_small) {
+    small_bytes_ = 0;
+  }
+  block_open_ = block_open;
+}
+
+int64_t Limits::least(Pool pool) const {
+  int64_t least = kUnlimited;
+  for (const auto& budget : open) {
+    least = std::min(least, budget->limit(pool));
+  }
+  return thread_state.unlimited ? kUnlimited : least;
+}
+
+} // namespace torch::dtr

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <torch/csrc/dtr/core/Node.h>
+
+#include <atomic>
+#include <memory>
+
+namespace torch::dtr {
+
+constexpr int64_t kUnlimited = INT64_MAX;
+
+// One `with` block, or what torch.set_memory_budget() has set.
+struct Budget {
+  int64_t limit(Pool pool) const {
+    return lifted || pool >= limits.size() ? kUnlimited : limits[pool];
+  }
+
+  // For each pool; pools beyond the end are unlimited.
+  std::vector<int64_t> limits;
+  // A block manages all that is computed while it is open.
+  bool is_block = true;
+  // Evict all that can be evicted after every operator.
+  bool check = false;
+  // Use modelled costs, and not measured ones.
+  bool deterministic = false;
+
+  // Host memory that was counted before the block began.
+  int64_t host_base = 0;
+  // Its limits and its peak have ended, but not yet its counts.
+  bool lifted = false;
+};
+
+// The open budgets, and what they ask for together. All but blockOpen() needs
+// the runtime's lock.
+class Limits {
+ public:
+  // Call it after any change to `open`, to a budget or to `ignore_small`.
+  void update();
+
+  bool blockOpen() const {
+    return block_open_.load(std::memory_order_relaxed);
+  }
+  bool checking() const {
+    return checking_;
+  }
+  bool deterministic() const {
+    return deterministic_;
+  }
+  // Results smaller than this take less memory than their history would.
+  size_t smallBytes() const {
+    return small_bytes_;
+  }
+  // The least limit that holds for this thread now.
+  int64_t least(Pool pool) const;
+
+  // Outermost first.
+  std::vector<std::shared_ptr<Budget>> open;
+  bool ignore_small = true;
+
+ private:
+  static constexpr size_t kSmallBytes = 256;
+
+  std::atomic<bool> block_open_{false};
+  bool checking_ = false;
+  bool deterministic_ = false;
+  size_t small_bytes_ = kSmallBytes;
+};
+
+} // namespace torch::dtr

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+#include <torch/csrc/dtr/runtime/Limits.h>
+#include <torch/csrc/dtr/storage/Buffer.h>
+
+namespace torch::dtr {
+
+// A line of the user's program, as torch/dtr/_traces has numbered it.
+using Site = std::optional<int64_t>;
+
+// The first run of an operator.
+struct CallEvent {
+  struct Argument {
+    c10::StorageImpl* storage;
+    bool read;
+    bool written;
+  };
+
+  // It lives for good.
+  const std::string& name;
+  Site caller;
+  // Whether its results are managed. If not, it only read something that is.
+  bool managed;
+  // Whether it is an ATen operator, whose time is a cost like any other.
+  bool costed;
+  double seconds;
+  // Why a result that was worth evicting cannot be, if any was.
+  const char* why_kept;
+  c10::ArrayRef<Buffer*> made;
+  // These two take time, so they are worked out on demand.
+  c10::function_ref<std::vector<Argument>()> arguments;
+  c10::function_ref<c10::SmallVector<c10::StorageImpl*, 3>()> results;
+};
+
+// Is told what the runtime does, with its lock held, and changes none of it.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  // A budget was opened, lifted or closed.
+  virtual void budgetsChanged() {}
+  virtual void allocated(Pool) {}
+  // Before a call, where an error leaves nothing half done. It may throw.
+  virtual void check() {}
+  virtual void called(const CallEvent&) {}
+  // Tensor.checkpoint() has made a storage. No buffer watches an empty one.
+  virtual void adopted(c10::StorageImpl*, const Buffer*) {}
+  // These two take a buffer's id, since it may be gone by then.
+  virtual void evicted(Pool, uint64_t) {}
+  virtual void freed(Pool, uint64_t) {}
+  // A watched storage has died.
+  virtual void died(c10::StorageImpl*) {}
+  // The outputs for which Call::isMissing() holds have their bytes again.
+  virtual void replayed(const Call&, const std::string&, Pool, double) {}
+  // All the replays for one purpose are done.
+  virtual void restored() {}
+};
+
+class Observers {
+ public:
+  // Adds or removes one. Null is ignored.
+  void set(Observer* observer, bool observing) {
+    all_.erase(std::remove(all_.begin(), all_.end(), observer), all_.end());
+    if (observing && observer != nullptr) {
+      all_.push_back(observer);
+    }
+  }
+  bool has(const Observer* observer) const {
+    return std::count(all_.begin(), all_.end(), observer) > 0;
+  }
+
+  template <class Method, class... Arguments>
+  void tell(Method method, const Arguments&... arguments) {
+    for (Observer* observer : all_) {
+      (observer->*method)(arguments...);
+    }
+  }
+
+  // Runs Python code, so call it before taking the lock.
+  Site caller() const {
+    const auto find = find_caller.load(std::memory_order_relaxed);
+    return find != nullptr ? find() : std::nullopt;
+  }
+
+  // Null unless an observer wants to know.
+  std::atomic<Site (*)()> find_caller{nullptr};
+
+ private:
+  std::vector<Observer*> all_;
+};
+
+} // namespace torch::dtr

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/util/FunctionRef.h>
+#include <torch/csrc/dtr/core/Node.h>
+
+#include <string>
+#include <utility>
+
+namespace torch::dtr {
+
+inline Pool poolOf(c10::Device device) {
+  return device.is_cuda() ? 1 + device.index() : 0;
+}
+
+inline std::string nameOf(Pool pool) {
+  return pool == 0 ? "cpu" : "cuda:" + std::to_string(pool - 1);
+}
+
+// Names a torch.cuda.MemPool. The default pool is all zeros.
+using MemPoolId = std::pair<unsigned long long, unsigned long long>;
+
+// What the runtime asks of our allocator for one kind of device.
+class AllocatorHooks {
+ public:
+  // An active one evicts before it takes memory: the sizes of results and
+  // workspaces are known no sooner.
+  virtual void setActive(bool active) = 0;
+  // On the host, what managed work has allocated since the runtime became
+  // active. On a GPU, all: torch.cuda.memory_allocated().
+  virtual int64_t usedBytes(Pool pool) = 0;
+  // The pool that this thread allocates from.
+  virtual MemPoolId currentMemPool(c10::Device) {
+    return {};
+  }
+  // Calls `work` with this thread allocating from the pool, if it still exists.
+  virtual void
+  inMemPool(c10::Device, MemPoolId, c10::function_ref<void()> work) {
+    work();
+  }
+
+ protected:
+  ~AllocatorHooks() = default;
+};
+
+struct Allocators {
+  AllocatorHooks& of(Pool pool) const {
+    return pool == 0 ? *host : *cuda;
+  }
+
+  AllocatorHooks* host = nullptr;
+  // Null in a build without CUDA.
+  AllocatorHooks* cuda = nullptr;
+};
+
+} // namespace torch::dtr

@@ -1,0 +1,1 @@
+"""The blocks, their limits and their figures."""

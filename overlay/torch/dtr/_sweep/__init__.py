@@ -1,0 +1,1 @@
+"""Time against memory for one step, which leaves no trace in the program."""

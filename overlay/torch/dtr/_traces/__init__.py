@@ -1,0 +1,1 @@
+"""Writing a trace, reading it, and its page."""

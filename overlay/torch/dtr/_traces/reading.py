@@ -1,0 +1,186 @@
+"""Reading the traces that `torch.dtr.record` writes: JSON lines, a header and then events."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch.dtr._blocks.stats import is_blank
+
+FORMAT = 1
+
+_KIND = "torch.dtr trace"
+_LONGEST_LINE = 2**24  # so that a checkpoint, named by mistake, is not read whole
+_NUMBER = (int, float)
+_NULL = type(None)
+
+
+class Site(NamedTuple):
+    """A line of the user's source."""
+
+    file: str
+    line: int
+    function: str
+    code: str
+
+
+class Tensor(NamedTuple):
+    """The defaults stand for one that was made before the recording began."""
+
+    op: str | None = None
+    bytes: int = 0
+    site: int | None = None  # in `Trace.sites`
+    backward: bool = False
+    kept: str | None = None
+
+
+class Event(NamedTuple):
+    kind: str
+    time: float
+    used: int
+    tensors: tuple[int, ...] = ()  # in `Trace.tensors`
+    amount: float | None = None  # a budget's bytes, or a replay's seconds
+    op: str | None = None  # of a replay
+
+
+@dataclass
+class Trace:
+    torch: str
+    sites: list[Site] = field(default_factory=list)
+    tensors: list[Tensor] = field(default_factory=list)
+    devices: dict[str, list[Event]] = field(default_factory=dict)
+    seconds: float = 0.0
+    is_whole: bool = False  # False if the recording was cut off
+
+
+def read_trace(path: Path) -> Trace:
+    """Return what the file holds, as far as it goes. Raise `ValueError` if it is no trace."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        numbered = enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), start=1)
+        lines = ((number, line) for number, line in numbered if line.strip())
+        reader = _Reader(Trace(torch=_read_header(path, next(lines, (0, ""))[1])))
+        for number, line in lines:
+            try:
+                reader.add(json.loads(line))
+            except ValueError as error:
+                if isinstance(error, json.JSONDecodeError) and next(lines, None) is None:
+                    break  # the writer was stopped in the middle of this line
+                cause = "it is not JSON" if isinstance(error, json.JSONDecodeError) else error
+                raise ValueError(
+                    f"{path}, line {number}, is damaged: {cause}. "
+                    "Delete that line, or record the trace again."
+                ) from None
+    return reader.trace
+
+
+def _read_header(path: Path, line: str) -> str:
+    """Return the version of the torch that wrote the trace."""
+    try:
+        header = json.loads(line)
+    except ValueError:
+        header = None
+    if not isinstance(header, dict) or header.get("kind") != _KIND:
+        cause = "its first line is not a trace's header in UTF-8" if line else "it is empty"
+        raise ValueError(
+            f"{path} is not a DTR trace: {cause}. Write one with `with torch.dtr.record(path):`."
+        )
+    version = str(header.get("torch", "of unknown version"))
+    if header.get("format") != FORMAT:
+        raise ValueError(
+            f"{path} has trace format {header.get('format')!r}, and this torch reads format "
+            f"{FORMAT}. View it with the torch that wrote it ({version}), or a newer one."
+        )
+    return version
+
+
+class _Reader:
+    """Fills a trace, turning the file's ids into places in the trace's lists."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self._place_of_site: dict[Site, int] = {}
+        self._sites: dict[int, int] = {}
+        self._tensors: dict[int, int] = {}
+
+    def add(self, record: object) -> None:
+        if not isinstance(record, dict):
+            raise ValueError("it is not a JSON object")
+        match record.get("event"):
+            case "site":
+                self._add_site(record)
+            case "tensor":
+                self._add_event(record, [self._add_tensor(record)])
+            case "evict" | "free":
+                self._add_event(record, [_get(record, "id", int)])
+            case "replay":
+                ids = [_checked("ids", id_, int) for id_ in _get(record, "ids", list)]
+                seconds = _get(record, "seconds", *_NUMBER)
+                self._add_event(record, ids, seconds, _get(record, "op", str))
+            case "budget":
+                self._add_event(record, [], _get(record, "bytes", int, _NULL))
+            case "memory":
+                self._add_event(record, [])
+            case "end":
+                self._advance(record)
+                self.trace.is_whole = True
+
+    def _add_site(self, record: dict[str, Any]) -> None:
+        site = Site(
+            file=_get(record, "file", str),
+            line=_get(record, "line", int),
+            function=_get(record, "function", str, _NULL) or "",
+            code=_get(record, "code", str, _NULL) or "",
+        )
+        if site not in self._place_of_site:
+            self._place_of_site[site] = len(self.trace.sites)
+            self.trace.sites.append(site)
+        self._sites[_get(record, "id", int)] = self._place_of_site[site]
+
+    def _add_tensor(self, record: dict[str, Any]) -> int:
+        id_: int = _get(record, "id", int)
+        tensor = Tensor(
+            op=_get(record, "op", str),
+            bytes=_get(record, "bytes", int),
+            site=self._sites.get(_get(record, "site", int, _NULL)),
+            backward=bool(_get(record, "backward", bool, _NULL)),
+            kept=None if is_blank(record["op"]) else _get(record, "kept", str, _NULL),
+        )
+        self._name(id_, tensor)
+        return id_
+
+    def _name(self, id_: int, tensor: Tensor) -> None:
+        self._tensors[id_] = len(self.trace.tensors)
+        self.trace.tensors.append(tensor)
+
+    def _add_event(
+        self,
+        record: dict[str, Any],
+        ids: list[int],
+        amount: float | None = None,
+        op: str | None = None,
+    ) -> None:
+        for id_ in ids:
+            if id_ not in self._tensors:
+                self._name(id_, Tensor())
+        tensors = tuple(self._tensors[id_] for id_ in ids)
+        time, used = self._advance(record), _get(record, "used", int)
+        events = self.trace.devices.setdefault(_get(record, "device", str), [])
+        events.append(Event(record["event"], time, used, tensors, amount, op))
+
+    def _advance(self, record: dict[str, Any]) -> float:
+        time: float = _get(record, "t", *_NUMBER)
+        self.trace.seconds = max(self.trace.seconds, time)
+        return time
+
+
+def _get(record: dict[str, Any], key: str, *types: type) -> Any:
+    return _checked(key, record.get(key), *types)
+
+
+def _checked(key: str, value: Any, *types: type) -> Any:
+    if type(value) not in types or (type(value) is float and not math.isfinite(value)):
+        raise ValueError(f"it has no {key!r}" if value is None else f"{key!r} cannot be {value!r}")
+    return value
