@@ -1,5 +1,7 @@
 """What cuDNN, cuSOLVER and NCCL do behind an operator's back."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -91,6 +93,20 @@ def test_gradients_that_are_summed_by_atomics_are_kept(function, backward):
         function(x.sin()).cos().sum().backward()
     assert_replayed("aten::sin")
     assert "race" in torch.dtr.stats().kept[f"aten::{backward}_backward"]
+
+
+@pytest.mark.cuda
+def test_the_history_holds_no_gradient_that_a_racing_kernel_made():
+    def peak(block):
+        y = torch.rand(4, 4, 512, 512, device="cuda", requires_grad=True)
+        for _ in range(12):
+            y = F.pad(y, (1, 1, 1, 1), mode="reflect").sin()
+        torch.cuda.reset_peak_memory_stats()
+        with block:
+            y.sum().backward()
+        return torch.cuda.max_memory_allocated()
+
+    assert peak(torch.dtr.budget("100%")) <= peak(contextlib.nullcontext()) + UNIT
 
 
 @pytest.mark.gpu

@@ -140,6 +140,9 @@ void Invocation::holdOperands(Hold& hold) {
       keep(kReadsShared);
     }
     reads_gradient_ |= buffer->traits.gradient;
+    if (buffer->traits.raced && phase_ == Phase::Backward) {
+      keep(kRaces);
+    }
     if (isWrite(operand.role)) {
       runtime_.history.dropIfHeavy(buffer);
       if (buffer->stream != currentStream(buffer->device())) {
@@ -346,6 +349,8 @@ Buffer& Invocation::watchResult(const c10::Storage& storage, Traits traits) {
     traits.pin = std::max(traits.pin, Pin::Value);
     traits.gradient = true;
   }
+  traits.raced =
+      why_kept_ == kRaces && phase_ == Phase::Backward && device_.is_cuda();
   Buffer& buffer = storages_.watch(storage, traits);
   buffer.kept_because = why_kept_;
   made_.push_back(&buffer);

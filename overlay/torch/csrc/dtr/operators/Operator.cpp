@@ -180,7 +180,7 @@ const char* Operator::whyKept(
   const bool cured = context.deterministicAlgorithms() &&
       !context.deterministicAlgorithmsWarnOnly();
   if ((races && !cured) || (always_races_on_cuda_ && device.is_cuda())) {
-    return "its threads race, so it is not deterministic";
+    return kRaces;
   }
   if (convolution && device.is_cuda() && context.benchmarkCuDNN() &&
       c10::AutogradState::get_tls_state().get_multithreading_enabled()) {

@@ -7,6 +7,8 @@
 
 namespace torch::dtr {
 
+inline constexpr char kRaces[] = "its threads race, so it is not deterministic";
+
 // Visits the tensors in a value, undefined ones too, in a fixed order.
 template <class Visit>
 void forEachTensor(const c10::IValue& value, const Visit& visit) {

@@ -38,6 +38,9 @@ struct Traits {
   // A parameter's gradient, or computed from one by an optimizer.
   bool gradient = false;
   MemPoolId mem_pool;
+  // A gradient on a GPU that a racing kernel made, or one computed from such.
+  // Recipes of the rest of the pass would keep every one of them alive.
+  bool raced = false;
 };
 
 // Note [Watching a storage]
