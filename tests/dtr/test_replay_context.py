@@ -109,6 +109,8 @@ def test_computed_without_a_setting_and_replayed_under_it(name, device):
 
 
 def test_deterministic_algorithms_turned_on_before_the_replay():
+    torch.use_deterministic_algorithms(False)  # Even with --deterministic.
+
     def program():
         x = torch.zeros(9).put_(torch.arange(3), torch.randn(3))  # Refused when deterministic.
         get, put = torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms
