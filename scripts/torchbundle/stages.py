@@ -16,7 +16,7 @@ class Stage:
 
     def files(self, folder: Path) -> list[Path]:
         earlier = [each for stage in STAGES[: STAGES.index(self)] for each in stage.patterns]
-        paths = (path for each in self.patterns for path in sorted(folder.glob(each)))
+        paths = (path for each in self.patterns for path in sorted(folder.rglob(each)))
         return [
             path
             for path in dict.fromkeys(paths)

@@ -70,6 +70,14 @@ def device(request):
     return request.param
 
 
+@pytest.fixture
+def audited():
+    """Check the graph's invariants after every operator."""
+    torch.dtr._C.set_audited(True)
+    yield
+    torch.dtr._C.set_audited(False)
+
+
 @pytest.fixture(scope="module", autouse=True)
 def quick_collections():
     """Many tests collect garbage, and need not search all that has been imported."""

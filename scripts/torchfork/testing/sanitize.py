@@ -13,13 +13,13 @@ from torchfork.util.machine import install_hint
 # The long form of the random programs, and the tests that are hardest on lifetimes.
 TESTS = (
     "--full",
-    "tests/dtr/test_random_programs.py",
-    "tests/dtr/test_budget.py",
-    "tests/dtr/test_changed_inputs.py",
-    "tests/dtr/test_geometry.py",
-    "tests/dtr/test_lifetime.py",
-    "tests/dtr/test_original_api.py",
-    "tests/dtr/test_raw_pointers.py",
+    "tests/dtr/core/test_random_programs.py",
+    "tests/dtr/runtime/test_budget.py",
+    "tests/dtr/storage/test_changed_inputs.py",
+    "tests/dtr/storage/test_geometry.py",
+    "tests/dtr/storage/test_lifetime.py",
+    "tests/dtr/original/test_original_api.py",
+    "tests/dtr/storage/test_raw_pointers.py",
 )
 
 _SANITIZERS = "-fsanitize=address,undefined"

@@ -29,7 +29,14 @@ def run(*command, cwd=None, status=0, **env):
 def source(fork):
     """The miniature checkout, with the real tool and its packaging, committed."""
     shutil.copytree(CHECKOUT / "scripts", fork.root / "scripts")
-    for name in ("pyproject.toml", "LICENSE", "README.md", ".gitignore", ".gitattributes"):
+    for name in (
+        "pyproject.toml",
+        "LICENSE",
+        "README.md",
+        "CHANGELOG.md",
+        ".gitignore",
+        ".gitattributes",
+    ):
         shutil.copy(CHECKOUT / name, fork.root)
     contents = {
         "ci/test-requirements.txt": "pytest\n",

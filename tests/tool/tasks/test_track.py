@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,8 @@ from histories import START, git_history, pin_commit, release_wheels
 
 from torchfork.tasks.track import commits
 
-RUNTIME = Path(__file__).parents[3] / "overlay/torch/csrc/dtr"
+OVERLAY = Path(__file__).parents[3] / "overlay"
+DATA = ("torch/dtr/operators.ini", "torch/dtr/_hooks/replaced.ini")
 INIT = "torch/__init__.py"
 YAML = "aten/src/ATen/native/native_functions.yaml"
 KEYS, SETS = "c10/core/DispatchKey.h", "c10/core/DispatchKeySet.h"
@@ -60,6 +60,7 @@ BEFORE = START | {
     "torchgen/gen.py": RULE.format("f.options", "pass"),
     "aten/src/ATen/Context.h": "// included by the runtime\n",
     "c10/core/Unused.h": "// not\n",
+    "torch/cuda/graphs.py": "def capture_begin(): ...\ndef replay(): ...\n",
 }
 
 
@@ -71,11 +72,17 @@ def track(fork, *options, status=0):
 
 
 @pytest.fixture
+def fork(fork):
+    write(fork.root / "overlay", {path: (OVERLAY / path).read_text() for path in DATA})
+    return fork
+
+
+@pytest.fixture
 def upstream(fork, tmp_path, monkeypatch):
     """`upstream(*commits)` makes a history of (message, files), and returns its --mirror."""
     monkeypatch.setenv("TORCHFORK_OFFLINE", "1")
-    for name in ("Operator.cpp", "Interception.cpp"):
-        shutil.copy(RUNTIME / name, fork.root / "overlay/torch/csrc/dtr")
+    uses = "#include <ATen/Context.h>\nauto key = DispatchKey::AutogradCPU;\n"
+    write(fork.root, {"overlay/torch/csrc/dtr/Uses.h": uses})
 
     def make(*events):
         folder = tmp_path / "upstream"
@@ -192,14 +199,18 @@ def test_operators(fork, upstream):
         ({SETS: sets(excluded="BackendSelect")}, [f"dispatch-key {SETS}"]),
         ({SETS: sets(included="BackendSelect")}, ["dispatch-key ADInplaceOrView"]),
         ({"torchgen/gen.py": RULE.format("True", "pass")}, ["dispatch-key torchgen/gen.py"]),
-        ({YAML: functions(without=["kthvalue"])}, ["dropped-name kRacesOnCuda: kthvalue"]),
+        ({YAML: functions(without=["kthvalue"])}, ["dropped-name races_on_cuda: kthvalue"]),
         (
             {YAML: functions(without=["quantile.scalar"])},
-            ["dropped-name kRawComposites: aten::quantile.scalar"],
+            ["dropped-name raw_composites: quantile"],
         ),
         (
             {YAML: functions().replace("dropout_state", "state")},
-            ["dropped-name kFusedRnnState: dropout_state"],
+            ["dropped-name fused_rnn_arguments: dropout_state"],
+        ),
+        (
+            {"torch/cuda/graphs.py": "def capture_begin(): ...\n"},
+            ["replaced-name torch.cuda.CUDAGraph.replay"],
         ),
         ({YAML: "func: ["}, [f"unreadable {YAML}"]),
         ({YAML: None}, [f"unreadable {YAML}"]),
@@ -219,6 +230,16 @@ def test_alarms(fork, upstream, files, alarms):
     report, page, _ = track(fork, upstream(("A change", files)), "--check", status=len(alarms))
     assert [" ".join([alarm["kind"], *alarm["names"]]) for alarm in report["alarms"]] == alarms
     assert ("## Alarms" in page) == bool(alarms)
+
+
+@pytest.mark.parametrize("path", DATA)
+@pytest.mark.parametrize("text", [None, "", "no section", "[lists]\nfills = a\nfills = b\n"])
+def test_a_missing_source_of_alarms_is_an_error(fork, upstream, path, text):
+    mirror = upstream(("A change", edit(1)))
+    file = fork.root / "overlay" / path
+    file.unlink() if text is None else file.write_text(text)
+    assert f"overlay/{path}" in fork.run("track", mirror, base=False, status=1)
+    assert not (fork.root / ".work/track/report.json").exists()
 
 
 def test_upstream_adds_an_operator_of_ours(fork, upstream):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from torchfork.tasks.track.comparison import Comparison
 from torchfork.tasks.track.report import Alarm
-from torchfork.tasks.track.runtime import without_comments
 
 KEYS = "c10/core/DispatchKey.h"
 SETS = "c10/core/DispatchKeySet.h"
@@ -59,13 +58,17 @@ def _registrations(comparison: Comparison, key: str) -> Iterator[Alarm]:
 
 def _keys(header: str) -> list[str]:
     """Return the names in `enum class DispatchKey`, lowest priority first."""
-    body = re.search(r"(?s)enum class DispatchKey\b[^{;]*\{(.*?)\};", without_comments(header))
+    body = re.search(r"(?s)enum class DispatchKey\b[^{;]*\{(.*?)\};", _without_comments(header))
     return re.findall(r"(?m)^\s*(\w+)\s*(?:=[^,]*)?,", body[1]) if body else []
 
 
 def _members(header: str, name: str) -> set[str]:
-    definition = re.search(rf"\b{name}\s*[=({{][^;]*", without_comments(header))
+    definition = re.search(rf"\b{name}\s*[=({{][^;]*", _without_comments(header))
     return set(re.findall(r"DispatchKey::(\w+)", definition[0])) if definition else set()
+
+
+def _without_comments(source: str) -> str:
+    return re.sub(r"(?s)//[^\n]*|/\*.*?\*/", "", source)
 
 
 def _alarm(text: str, *names: str) -> Alarm:

@@ -1,22 +1,22 @@
 """What the DTR runtime will do with an operator, worked out without building it.
 
-The names come from the runtime's own source. The few rules around them follow `Operator.cpp`, and
-tests/dtr/test_tracking.py holds them against the built runtime, for every operator.
+The names come from the runtime's own data file. The few rules around them follow `Operator.cpp`,
+and the DTR suite holds them against the built runtime, for every operator.
 """
 
 from __future__ import annotations
 
+import configparser
+import fnmatch
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
-from fnmatch import fnmatchcase
 
 from torchfork.tasks.track.schemas import Operator, all_names
+from torchfork.util.errors import ConfigError
 
-_FOLDER = "torch/csrc/dtr/"
-_LIST = re.compile(r"\bNames\s+(\w+)\s*=\s*\{([^{}]*)\}")
-_UNNAMED = re.compile(r'\bmatches\(\s*[\w.()]+,\s*\{([^{}]*)\}|\bbase == ("\w+")|("aten::[\w.]+")')
+_OPERATORS = "torch/dtr/operators.ini"
 
 
 class Handling(Enum):
@@ -30,28 +30,36 @@ class Handling(Enum):
     UNSEEN = "unseen"  # it takes no tensor and makes none
 
 
-def without_comments(source: str) -> str:
-    return re.sub(r"(?s)//[^\n]*|/\*.*?\*/", "", source)
+def read_data(overlay: Mapping[str, str], path: str) -> dict[str, dict[str, str]]:
+    """Return the sections of a data file. Only an overlay without torch.dtr may lack it."""
+    if path not in overlay and any(name.startswith("torch/dtr/") for name in overlay):
+        raise ConfigError(f"overlay/{path} is missing, and alarms depend on it. Put it back.")
+    parser = configparser.ConfigParser(interpolation=None)
+    parser.optionxform = str  # type: ignore[assignment, method-assign]
+    try:
+        parser.read_string(overlay.get(path, ""), f"overlay/{path}")
+    except configparser.Error as error:
+        raise ConfigError(str(error)) from error
+    if path in overlay and not parser.sections():
+        raise ConfigError(f"overlay/{path} is empty, and alarms depend on it. Put it back.")
+    return {title: dict(parser[title]) for title in parser.sections()}
 
 
 @dataclass(frozen=True)
 class Runtime:
     key: str  # the dispatch key that it borrows
-    lists: Mapping[str, tuple[str, ...]]  # by name, or by file for names that stand in its code
+    lists: Mapping[str, list[str]]
 
     @classmethod
-    def read(cls, sources: Mapping[str, str]) -> Runtime | None:
-        """Read the overlay's C++, given by path. None if it has no DTR runtime."""
-        key = re.search(r"\bkKey = [\w:]*::(\w+)", sources.get(f"{_FOLDER}Interception.cpp", ""))
-        if key is None:
+    def read(cls, overlay: Mapping[str, str]) -> Runtime | None:
+        """Take the overlay's texts, by path. None if it has no DTR runtime."""
+        if not (data := read_data(overlay, _OPERATORS)):
             return None
-        lists: dict[str, tuple[str, ...]] = {}
-        for path, source in sources.items():
-            source = without_comments(source)
-            lists |= {name: _strings(body) for name, body in _LIST.findall(source)}
-            if unnamed := _UNNAMED.findall(_LIST.sub("", source)):
-                lists[path.rpartition("/")[2]] = _strings(" ".join(map("".join, unnamed)))
-        return cls(key[1], lists)
+        try:
+            lists = {title: names.split() for title, names in data["lists"].items()}
+            return cls(data["dispatch"]["key"], lists)
+        except KeyError as error:
+            raise ConfigError(f"overlay/{_OPERATORS} lacks {error}.") from error
 
     def handling(self, operator: Operator) -> Handling:
         if operator.is_composite:
@@ -65,15 +73,15 @@ class Runtime:
         if "Tensor" not in operator.results and not operator.writes:
             return Handling.QUERY
         is_kept = (
-            self._lists(operator, "kUninitialized")
-            or self._lists(operator, "kFusedRnns")
-            or (self._lists(operator, "kOptimizerSteps") and operator.writes)
+            self._lists(operator, "uninitialized")
+            or self._lists(operator, "fused_rnns")
+            or (self._lists(operator, "optimizer_steps") and operator.writes)
             or "nondeterministic_bitwise" in operator.tags
-            or operator.base == "linalg_lstsq"
+            or self._lists(operator, "unrepeatable")
         )
         if is_kept:
             return Handling.KEPT
-        titles = ("kRaces", "kRacesOnCuda", "kAlwaysRacesOnCuda")
+        titles = ("races", "races_on_cuda", "races_in_cudnn", "always_races_on_cuda")
         races = any(self._lists(operator, title) for title in titles)
         return Handling.RACING if races else Handling.REPLAYED
 
@@ -89,7 +97,7 @@ class Runtime:
         if operator.is_random and not operator.is_seeded and not is_keyed:
             return "looks random, but lacks the tag by which a replay gets the same numbers"
         statistics = {name for name in names if name.startswith("running_")}
-        is_known = "batch_norm" in operator.base or "backward" in operator.base
+        is_known = self._lists(operator, "batch_norms") or "backward" in operator.base
         if statistics - set(operator.writes) and not is_known:
             return "takes running statistics without declaring a write, which a replay would repeat"
         return None
@@ -98,7 +106,7 @@ class Runtime:
         """Return (list, entry, what it names) for each entry that matches something."""
         full = all_names(operators)
         known = {
-            "operator": {f"aten::{name}" for name in full} | {n.partition(".")[0] for n in full},
+            "operator": full | {n.partition(".")[0] for n in full},
             "argument": {a.name for each in operators.values() for a in each.arguments},
         }
         return {
@@ -106,20 +114,18 @@ class Runtime:
             for title, entries in self.lists.items()
             for entry in entries
             for kind, names in known.items()
-            if entry in names or ("*" in entry and any(fnmatchcase(n, entry) for n in names))
+            if entry in names or fnmatch.filter(names, entry)
         }
 
     def _is_view(self, operator: Operator) -> bool:
         declared = "inplace_view" in operator.tags or re.match(
             r"\(?Tensor\([^!)]*\)", operator.results
         )
-        return bool(declared and not self._lists(operator, "kNotOnlyViews")) or (
-            self._lists(operator, "kHiddenViews") and not operator.writes
+        return bool(declared and not self._lists(operator, "not_only_views")) or (
+            self._lists(operator, "hidden_views") and not operator.writes
         )
 
     def _lists(self, operator: Operator, title: str) -> bool:
-        return any(fnmatchcase(operator.base, entry) for entry in self.lists.get(title, ()))
-
-
-def _strings(source: str) -> tuple[str, ...]:
-    return tuple(re.findall(r'"([^"]+)"', source))
+        if title not in self.lists:
+            raise ConfigError(f"overlay/{_OPERATORS} lacks the list {title}.")
+        return any(fnmatch.fnmatchcase(operator.base, entry) for entry in self.lists[title])

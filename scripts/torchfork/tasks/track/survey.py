@@ -4,7 +4,7 @@ import re
 
 from torchfork.stack import applying
 from torchfork.stack.results import PatchStatus
-from torchfork.tasks.track import commits, dispatch, files, operators
+from torchfork.tasks.track import commits, dispatch, files, operators, replaced
 from torchfork.tasks.track.comparison import Comparison
 from torchfork.tasks.track.report import End, PatchRow, Report
 from torchfork.tasks.track.runtime import Runtime
@@ -22,7 +22,7 @@ def survey(comparison: Comparison) -> Report:
         project, history.repo, new.commit, new.pin.release, is_whole=history.is_whole
     )
     uses = files.watched(comparison, {path for patch in stack for path in patch.paths})
-    runtime = Runtime.read(comparison.native)
+    runtime = Runtime.read(comparison.overlay)
     changed_operators, operator_alarms = operators.compare(comparison, runtime)
     key = runtime.key if runtime and dispatch.KEYS in comparison.paths[0] else None
     return Report(
@@ -35,6 +35,7 @@ def survey(comparison: Comparison) -> Report:
         alarms=(
             *(dispatch.alarms(comparison, key) if key else ()),
             *operator_alarms,
+            *replaced.alarms(comparison),
             *files.alarms(comparison, uses),
         ),
         patches=tuple(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 # Around the examples. No clock decides what is evicted, and some block has to replay.
 BEFORE = """
 import torch

@@ -14,6 +14,7 @@ SLOTS = 5
 pytestmark = [
     pytest.mark.filterwarnings("ignore:torch.dtr:UserWarning"),  # That a budget is very tight.
     pytest.mark.timeout(1800),
+    pytest.mark.usefixtures("audited"),
 ]
 
 

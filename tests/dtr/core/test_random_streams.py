@@ -18,6 +18,7 @@ import double
 STREAMS = 3
 
 pytestmark = [
+    pytest.mark.usefixtures("audited"),
     pytest.mark.cuda,
     pytest.mark.ignores_values,
     pytest.mark.filterwarnings("ignore:torch.dtr:UserWarning"),  # That a budget is very tight.

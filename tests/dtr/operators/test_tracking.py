@@ -1,6 +1,7 @@
 """`track` says how DTR treats an operator without building it. Here the built runtime answers."""
 
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ import torchgen
 from torchfork.tasks.track.runtime import Handling, Runtime
 from torchfork.tasks.track.schemas import parse_operators
 
-OVERLAY = Path(__file__).parents[2] / "overlay"
+OVERLAY = Path(__file__).parents[3] / "overlay"
 INTERCEPTED = (Handling.REPLAYED, Handling.RACING, Handling.KEPT, Handling.QUERY)
 
 
@@ -25,7 +26,7 @@ def operators():
 @pytest.fixture(scope="module")
 def runtime():
     return Runtime.read(
-        {str(p.relative_to(OVERLAY)): p.read_text() for p in OVERLAY.rglob("*.cpp")}
+        {str(p.relative_to(OVERLAY)): p.read_text() for p in OVERLAY.rglob("*.ini")}
     )
 
 
@@ -39,11 +40,15 @@ def kernel_at_our_key(name, key):
 def test_it_knows_which_operators_get_our_kernel(operators, runtime):
     with torch.dtr.budget("1GiB"):
         torch.ones(1)
-    special = {entry for entries in runtime.lists.values() for entry in entries}
+    titles = [title for title in runtime.lists if title.startswith("raw_")]
+    titles += ["length_readers", "detaches", "asynchronous"]
+    special = [entry for title in titles for entry in runtime.lists[title]]
     found, expected = {}, {}
     for name, operator in operators.items():
         is_ours = runtime.handling(operator) in INTERCEPTED
-        if f"aten::{name}" in special and not is_ours:
+        if not is_ours and any(
+            entry == name or fnmatchcase(operator.base, entry) for entry in special
+        ):
             continue  # these have kernels of other kinds
         found[name] = kernel_at_our_key(name, runtime.key)
         expected[name] = "upstream's" if operator.is_factory else "ours" if is_ours else None

@@ -22,7 +22,7 @@ def outcomes(tmp_path_factory):
         env = double.environment(double.Card(skip_copies_over=4096))
     except double.Unavailable as error:
         pytest.skip(str(error))
-    paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
     env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     folder = tmp_path_factory.mktemp("bench")
     command = [sys.executable, "-m", "bench", "gpu", f"--output={folder}", "--size=tiny"]

@@ -9,7 +9,7 @@ from support import assert_matches_stock, assert_replayed, assert_same
 
 MIB = 1 << 20
 UNIT = 16 * MIB
-CUDA_OVERLAY = Path(__file__).parents[2] / "overlay/torch/csrc/dtr/allocator/cuda"
+CUDA_OVERLAY = Path(__file__).parents[3] / "overlay/torch/csrc/dtr/allocator/cuda"
 
 
 def chain_gradient(device="cuda"):

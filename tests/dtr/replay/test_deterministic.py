@@ -20,7 +20,7 @@ MORE = """
 @pytest.mark.timeout(3600)
 def test_the_core_passes_with_deterministic_algorithms(full, pytestconfig):
     names = QUICK.split() + (MORE.split() if full else [])
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
+    files = [next(Path(__file__).parents[1].rglob(f"test_{name}.py")) for name in names]
     options = ["--deterministic", "-m", "not cuda", "-q", "--tb=short", "-p", "no:cacheprovider"]
     run = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *files],
