@@ -7,6 +7,7 @@ a hang has to name its entry and let the others go on. To try single entries, in
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -38,7 +39,7 @@ def _run_worker(device, full, skip):
         options = [f"--device={device}", f"--skip={skip}", f"--log={log}", *["--full"] * full]
         worker = subprocess.run(
             [sys.executable, "-m", __name__, *options],
-            cwd=Path(__file__).parents[1],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             capture_output=True,
             text=True,
             check=False,
