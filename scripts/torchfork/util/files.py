@@ -3,12 +3,14 @@
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from torchfork.util.errors import ConfigError
 from torchfork.util.logger import log
 
 
@@ -66,6 +68,14 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def refuse_other_kind(path: Path | None, kind: str, start: str) -> None:
+    """Raise unless the file that a user has named is missing, empty, or begins like `start`."""
+    if path and path.exists():
+        text = None if not path.is_file() else path.read_text("utf-8-sig", "replace").strip()
+        if text is None or (text and not re.match(start, text)):
+            raise ConfigError(f"{path} is there already, and is no {kind}. Name another file.")
 
 
 def write(path: Path, data: bytes) -> None:

@@ -23,7 +23,7 @@ from torchfork.testing import sanitize, suites
 from torchfork.testing.upstream_tests import suite
 from torchfork.testing.upstream_tests.runner import Shard
 from torchfork.upstream.origin import Origin
-from torchfork.util import tables
+from torchfork.util import files, tables
 from torchfork.util.errors import ConfigError, SuiteError
 
 _upstream = partial(option, section="upstream's tests")
@@ -49,6 +49,7 @@ class Test(OnPin):
     def _upstream_tests(self, target: Target) -> suite.Request:
         if self.only and self.rest:
             raise ConfigError(f"upstream's tests do not take {' '.join(self.rest)}")
+        files.refuse_other_kind(self.junit, "JUnit report", r"(<\?xml.*?>\s*)?<testsuite")
         selection = self.project.selection(self.selection)
         if self.time_limit is not None and self.time_limit < 1:
             raise ConfigError("--time-limit takes a positive number of seconds")
@@ -100,6 +101,8 @@ class Matrix(OnProject):
 
     def run(self) -> None:
         # Whatever would fail on every pin is said before the first download.
+        files.refuse_other_kind(self.markdown, "table of pins", r"\| pin +\| rebase.*(\n\|.*)*\Z")
+        files.refuse_other_kind(self.json, "report on pins", r'\{\s*"format": \d+,\s*"pins"')
         routes, suites = self._routes(), self._suites()
         routes[0].prepare()
 

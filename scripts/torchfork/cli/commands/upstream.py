@@ -20,6 +20,7 @@ from torchfork.tasks.track.tracking import route_to, track
 from torchfork.upstream.history.model import History
 from torchfork.upstream.history.opening import open_history
 from torchfork.upstream.history.releases import ReleaseHistory
+from torchfork.util import files
 from torchfork.util.errors import ConfigError, SuiteError, suggest
 from torchfork.util.interpreter import Interpreter
 from torchfork.util.logger import log
@@ -81,6 +82,10 @@ class Track(OnProject):
         output = (self.output or project.work / "track/report.md").expanduser()
         if output.suffix.lower() != ".md":
             raise ConfigError(f"--output names a Markdown file, such as {output / 'report.md'}")
+        if self.output:
+            files.refuse_other_kind(output, "report of track", "# Upstream .* against our ")
+            start = r'\{\s*"format": \d+,\s*"source"'
+            files.refuse_other_kind(output.with_suffix(".json"), "report of track", start)
         profile, python = self._profile(), Interpreter.probe(self.python)
         pin = project.pins.named(self.pin)
 
