@@ -1,6 +1,7 @@
 """Options, markers and fixtures of the DTR suite, which runs in a built wheel."""
 
 import gc
+import os
 
 import pytest
 import torch
@@ -8,6 +9,9 @@ from support import seed
 from training import deterministic_algorithms
 
 from double import plugin
+
+# Or on CUDA, transformers fetches other kernels from its hub.
+os.environ["USE_HUB_KERNELS"] = "NO"
 
 REPORTS = pytest.StashKey[list]()
 

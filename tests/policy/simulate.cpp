@@ -54,7 +54,7 @@ struct Bytes final : Value {
 };
 
 struct Step final : Call {
-  void replay() override {
+  bool replay() override {
     if (in_place && machine.graph.mayOverwrite(*inputs[0].value)) {
       inputs[0].value->dropBytes();
       machine.graph.surrender(*inputs[0].value);
@@ -68,6 +68,7 @@ struct Step final : Call {
     }
     machine.replay_cost += cost;
     ++machine.replays;
+    return true;
   }
   bool in_place = false;
   size_t total_bytes = 0;

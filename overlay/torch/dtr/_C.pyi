@@ -18,6 +18,9 @@ def describe_operators(key: str, lists: dict[str, list[str]], /) -> None:
 def guard(function: Callable[..., Any], treatment: str, /) -> None:
     """Wrap a C function in place, with one of the treatments of _hooks/replaced.ini."""
 
+def count_profilers(change: int, /) -> None:
+    """Note that a profiler starts (1) or has stopped (-1)."""
+
 def set_audited(on: bool, /) -> None:
     """Check the graph's invariants after every operator, which is slow."""
 

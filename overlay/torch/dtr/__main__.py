@@ -73,8 +73,7 @@ def _run(options: argparse.Namespace) -> None:
     # A script switches cudnn.benchmark on too late for the block to see, and its convolutions
     # can then be replayed only if backward runs on the calling thread.
     torch.autograd.set_multithreading_enabled(False)
-    # The block never ends. Its end would recompute, with no limit, all that the program's
-    # variables or its traceback still hold, and nobody is left to read that.
+    # The block never ends: nobody would be left to read what its end recomputes.
     block.__enter__()
     run_program(target, arguments, is_module=options.is_module)
 

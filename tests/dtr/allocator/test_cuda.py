@@ -98,6 +98,7 @@ def test_costs_take_no_synchronization():
     try:
         with torch.dtr.budget(room(4)):
             results = [x * i for i in range(16)]
+            results[0].sum()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_replayed("aten::mul")

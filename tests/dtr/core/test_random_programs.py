@@ -115,8 +115,8 @@ def compare(program, room, device):
                 actual = program()
         except torch.OutOfMemoryError:
             continue
-        assert_same((actual, torch.rand(4, device=device)), expected)
         assert torch.dtr.stats().peak_bytes <= limit
+        assert_same((actual, torch.rand(4, device=device)), expected)
         return torch.dtr.stats().rematerializations > 0
     pytest.fail("no budget could be met")
 

@@ -204,6 +204,17 @@ def test_nothing_is_logged_while_it_is_off(log):
     assert len(live) == 2
 
 
+def test_what_dies_after_it_is_switched_off_is_not_released(log):
+    result = torch.ones(256).checkpoint().sin()
+    torch.toggle_log(False)
+    written = log.read_text()
+    del result
+    torch.toggle_log(False)
+    torch.new_log("next")
+    assert log.read_text() == written
+    assert list(read(log)[1].values()) == [1024]
+
+
 def test_a_new_log_replaces_no_file_and_stands_alone(log):
     x = torch.randn(1024).checkpoint()
     for _ in range(2):

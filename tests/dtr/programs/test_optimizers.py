@@ -49,11 +49,7 @@ def test_optimizer_and_schedule(kind, device):
 
 
 @pytest.mark.parametrize("made", ["before the block", "in the block"])
-def test_a_thousand_steps_stay_flat(made, device, request):
-    if device == "cuda":
-        reason = "history weighs a small old value by its bytes, and CUDA's allocator takes 512"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=torch.OutOfMemoryError))
-
+def test_a_thousand_steps_stay_flat(made, device):
     def train(model, steps, watch=lambda: None):
         optimizer = torch.optim.Adam(model.parameters())
         # A running mean kept as a tensor is the usual way for history to outlive its step.

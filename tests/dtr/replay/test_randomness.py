@@ -19,9 +19,10 @@ LAYERS = {
     "attention dropout": lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.3),
     "gumbel softmax": lambda x: F.gumbel_softmax(x, hard=True),
     "fractional pooling": lambda x: F.fractional_max_pool2d(x, 2, output_size=4),
-    "reparameterised normal": lambda x: torch.distributions.Normal(x, 1).rsample(),
-    "reparameterised gamma": lambda x: torch.distributions.Gamma(x.exp(), 1).rsample(),
-    "reparameterised beta": lambda x: torch.distributions.Beta(x.exp(), 2).rsample(),
+    # They do not validate their arguments, which the double would not pass.
+    "reparameterised normal": lambda x: torch.distributions.Normal(x, 1, False).rsample(),
+    "reparameterised gamma": lambda x: torch.distributions.Gamma(x.exp(), 1, False).rsample(),
+    "reparameterised beta": lambda x: torch.distributions.Beta(x.exp(), 2, False).rsample(),
     "LSTM dropout": lambda x: torch.nn.LSTM(8, 8, 2, dropout=0.5).to(x.device)(x[0])[0],
 }
 

@@ -133,9 +133,10 @@ def test_every_tensor_is_right_after_the_block(error):
                 raise error
     except (KeyError, KeyboardInterrupt):
         pass
-    assert_replayed("aten::mul")
-    assert not torch.dtr._C.is_active()
     assert_same(results, [x * i for i in range(16)])
+    assert_replayed("aten::mul")
+    del results
+    assert not torch.dtr._C.is_active()
 
 
 def test_backward_may_follow_the_block():
@@ -257,6 +258,7 @@ def test_freed_pages_stay_within_the_limit_and_can_be_returned():
     before = resident()
     with torch.dtr.budget(4.5 * x.nbytes):
         results = [x * i for i in range(16)]
+        results[0].sum()
     assert_replayed()
     del results
     assert 2 * x.nbytes < resident() - before < 5 * x.nbytes

@@ -166,5 +166,5 @@ def test_the_outer_budget_returns_when_an_inner_one_fails(device):
             source.exp()
         results = [source + i for i in range(8)]
         assert torch.dtr.stats().budget_bytes == outer
-    assert_replayed("aten::add")
     assert_same(results, [source + i for i in range(8)])
+    assert_replayed("aten::add")

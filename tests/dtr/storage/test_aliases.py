@@ -50,13 +50,6 @@ def test_a_slice_of_a_storage(written):
     read_after_write(x, lambda: alias.fill_(5))
 
 
-@pytest.mark.xfail(reason="a bare address taken while the runtime is idle leaves no trace")
-def test_an_address_taken_before_the_block():
-    x = torch.ones(FLOATS)
-    address = x.data_ptr()
-    read_after_write(x, lambda: ctypes.memset(address, 0, 16))
-
-
 def test_a_cuda_array_of_a_subclass():
     class Posing(torch.Tensor):
         is_cuda = True

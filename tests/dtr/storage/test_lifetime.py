@@ -18,17 +18,19 @@ import torch
 
 LENGTH = 100_000
 
-def chain(step):
-    x = torch.zeros(64)
+def chain(step, x=None):
+    # The history is worth its bytes for as long as the links live.
+    links = [torch.zeros(640) if x is None else x]
     for _ in range(LENGTH):
-        x = step(x)
+        links.append(step(links[-1]))
+    x = links[-1]
     assert torch.dtr.stats().history_length >= LENGTH, torch.dtr.stats()
     assert torch.dtr.evict(x)
     return x
 
 def main():
     with torch.dtr.budget("1GiB"):
-        for step in (lambda x: x + 1, lambda x: x.add_(1)):
+        for step in (lambda x: x + 1, lambda x: x.clone().add_(1)):
             replays = torch.dtr.stats().rematerializations
             x = chain(step)
             assert (x == LENGTH).all()
@@ -36,14 +38,12 @@ def main():
             del x
             assert torch.dtr.stats().history_length == 0, torch.dtr.stats()
         left_to_the_end = chain(lambda x: x + 1)
-    assert left_to_the_end.tolist() == [LENGTH] * 64
+    assert left_to_the_end.tolist() == [LENGTH] * 640
 
 threading.stack_size(512 * 1024)
 ThreadPoolExecutor(1).submit(main).result()
 
-left_to_the_interpreter = torch.zeros(64).checkpoint()
-for _ in range(LENGTH):
-    left_to_the_interpreter = left_to_the_interpreter + 1
+left_to_the_interpreter = chain(lambda x: x + 1, torch.zeros(640).checkpoint())
 """
 
 

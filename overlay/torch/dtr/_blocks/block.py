@@ -8,16 +8,21 @@ from collections.abc import Callable
 
 import torch
 from torch.dtr import _C
+from torch.dtr._blocks.decorating import Function, decorate
+from torch.dtr._blocks.errors import raise_if_out_of_memory
 from torch.dtr._blocks.limits import limits_by_device
 
 
-class Block(contextlib.ContextDecorator):
+class Block:
     """A context manager and decorator that may be entered again, and from several threads."""
 
     def __init__(self, open_budget: Callable[[], _C.Budget]) -> None:
         self._open_budget = open_budget
         self._exits: list[tuple[int, contextlib.ExitStack]] = []
         self._lock = threading.Lock()
+
+    def __call__(self, function: Function) -> Function:
+        return decorate(function, running=self)
 
     def __enter__(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -28,13 +33,14 @@ class Block(contextlib.ContextDecorator):
             stack.callback(_C.close, self._open_budget())
             self._exits.append((threading.get_ident(), stack.pop_all()))
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with self._lock:
             # A generator or a coroutine may leave on another thread than it entered on.
             own = [entry for entry in self._exits if entry[0] == threading.get_ident()]
             entry = (own or self._exits)[-1]
             self._exits.remove(entry)
-        entry[1].close()
+        with entry[1]:
+            raise_if_out_of_memory(error)
 
 
 def budget(
@@ -44,8 +50,8 @@ def budget(
 
     Everything computed in the block, on any Python thread, may be evicted and replayed. On
     CUDA the limit covers all that is allocated on the device; on the CPU, what the block
-    allocates. Blocks nest. When the outermost ends, the tensors that outlive it are
-    recomputed and become ordinary tensors.
+    allocates. Blocks nest. The tensors that outlive the outermost become ordinary once they
+    fit the limit and no backward pass is due; until then the limit holds for them.
 
     Args:
         limit: Bytes, text such as ``"6GiB"`` or ``"1.5 GB"``, or a share of the device such as

@@ -27,7 +27,7 @@ class Stats:
     evictions: int
     """Storages whose memory was taken away while their tensors lived."""
     rematerializations: int
-    """Replayed operator calls, with those that restore the results at the end of the block."""
+    """Replayed operator calls, also those after the block, for as long as its limit holds."""
     compute_seconds: float
     """Time in first runs: measured on the CPU, modelled on CUDA or with `deterministic`."""
     replay_seconds: float

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 from torch.dtr import _C
+from torch.dtr._blocks.errors import raise_if_out_of_memory
 from torch.dtr._hooks.compiled import handed_out
-from torch.utils._pytree import tree_leaves
+from torch.dtr._hooks.scripts import tensors_in
 
 
 def refusing_cuda_graphs(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,7 +69,50 @@ def handing_out_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
     def handing_out(*args: Any, **kwargs: Any) -> Any:
         if not _C.is_active():
             return function(*args, **kwargs)
-        with handed_out(tree_leaves((args, kwargs))):
+        with handed_out(tensors_in((args, kwargs))):
             return function(*args, **kwargs)
 
     return handing_out
+
+
+def false_if_evicted(predicate: Callable[[torch.Tensor], bool]) -> Callable[[torch.Tensor], bool]:
+    @functools.wraps(predicate)
+    def asking(tensor: torch.Tensor) -> bool:
+        return not (_C.is_active() and _C.is_evicted(tensor)) and predicate(tensor)
+
+    return asking
+
+
+def telling_out_of_memory(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def telling(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except RuntimeError as error:
+            raise_if_out_of_memory(error)
+            raise
+
+    return telling
+
+
+def starting_profilers(start: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(start)
+    def starting(*args: Any, **kwargs: Any) -> None:
+        _C.count_profilers(1)
+        try:
+            start(*args, **kwargs)
+        except BaseException:
+            _C.count_profilers(-1)
+            raise
+
+    return starting
+
+
+def stopping_profilers(stop: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stop)
+    def stopping(*args: Any, **kwargs: Any) -> Any:
+        result = stop(*args, **kwargs)
+        _C.count_profilers(-1)
+        return result
+
+    return stopping

@@ -5,14 +5,24 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from torch.dtr._blocks.limits import format_bytes, parse_limit
+from torch.dtr._files import check_replaceable
 from torch.dtr._sweep.search import Trial
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# How a file from matplotlib starts. The last five formats do not name their maker.
+_PLOT = re.compile(
+    rb"""\x89PNG .{0,200} Matplotlib | <\?xml .{0,1000} Matplotlib | %!PS .{0,1000} Matplotlib
+    | %%\ Creator:\ Matplotlib | %PDF-1\.\d\n%\xac\xdc\ \xab\xba | \x1f\x8b .{8} [^\0]*\.svgz\0
+    | \xff\xd8\xff | II\*\0 | GIF8 | RIFF.{4}WEBP | .{4}ftypavif""",
+    re.DOTALL | re.VERBOSE,
+)
 
 
 def plot(trials: Sequence[Trial], path: str | os.PathLike[str] | None) -> Axes:
@@ -42,5 +52,9 @@ def plot(trials: Sequence[Trial], path: str | os.PathLike[str] | None) -> Axes:
     axes.set_ylim(0, 1.15 * max((y for _, y, _ in timed), default=1))
     axes.grid(alpha=0.3)
     if path is not None:
-        figure.savefig(path)
+        name = os.fspath(path)
+        if not os.path.splitext(name)[1][1:]:  # matplotlib would add it, after our check
+            name = f"{name.rstrip('.')}.{figure.canvas.get_default_filetype()}"
+        check_replaceable(name, "a plot", _PLOT.match)
+        figure.savefig(name)
     return axes

@@ -6,8 +6,10 @@ import collections
 import contextlib
 import enum
 import gc
+import inspect
 import io
 import logging
+import queue
 import sys
 import threading
 import types
@@ -26,7 +28,7 @@ _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy"}
 _DEAD_ENDS = (
     *(str, bytes, int, float, type(None)),
     *(types.ModuleType, types.FrameType, types.CodeType, logging.Logger, io.IOBase),
-    *(threading.Thread, _BaseDataLoaderIter),
+    *(threading.Thread, queue.Queue, queue.SimpleQueue, _BaseDataLoaderIter),
 )
 
 
@@ -46,16 +48,16 @@ class Global(NamedTuple):
     name: str
 
 
-def reach(root: object) -> Iterator[tuple[Any, Place]]:
+def reach(root: object, dead_ends: tuple[type, ...] = _DEAD_ENDS) -> Iterator[tuple[Any, Place]]:
     """Yield what `root` leads to, nearest first, once for each kind of place that it is in.
 
     Types are tested with `type()`, because `isinstance` would wake proxies and lazy objects.
     """
     # Holding each object keeps its id from naming another.
     seen: dict[tuple[int, Place], object] = {}
-    queue = collections.deque([(root, Place.ELSEWHERE)])
-    while queue:
-        value, place = queue.popleft()
+    pending = collections.deque([(root, Place.ELSEWHERE)])
+    while pending:
+        value, place = pending.popleft()
         kind = type(value)
         if _is_state(value):
             place = Place.STATE
@@ -66,7 +68,14 @@ def reach(root: object) -> Iterator[tuple[Any, Place]]:
         if (id(value), place) not in seen:
             seen[id(value), place] = value
             yield value, place
-            queue.extend((v, place) for v in _held(value) if not issubclass(type(v), _DEAD_ENDS))
+            pending.extend((v, place) for v in _held(value) if not issubclass(type(v), dead_ends))
+
+
+def tensors_held_by(value: object) -> Iterator[torch.Tensor]:
+    """Yield the tensors that are part of `value`, and not those that its code names."""
+    if not issubclass(type(value), _DEAD_ENDS):
+        found = reach(value, dead_ends=(*_DEAD_ENDS, type, Global))
+        yield from (part for part, _ in found if issubclass(type(part), torch.Tensor))
 
 
 def _is_state(value: Any) -> bool:
@@ -82,10 +91,13 @@ def _held(value: Any) -> Iterator[object]:
         yield value.namespace.get(value.name)
     elif kind is types.FunctionType:
         yield from (value.__closure__, value.__defaults__, value.__kwdefaults__, value.__dict__)
-        if not _is_library(value.__globals__.get("__name__")):
+        if not is_library(value.__globals__.get("__name__")):
             yield from _globals_named_by(value)
+    elif kind is types.GeneratorType:
+        yield from inspect.getgeneratorlocals(value).values()
+        yield from gc.get_referents(value)
     elif issubclass(kind, type):
-        if not _is_library(vars(value).get("__module__")):
+        if not is_library(vars(value).get("__module__")):
             yield from (*vars(value).values(), *value.__bases__)
     else:
         with contextlib.suppress(AttributeError, TypeError):
@@ -106,15 +118,16 @@ def _globals_named_by(function: types.FunctionType) -> Iterator[Global]:
     def search_too(module: object) -> None:
         if issubclass(type(module), types.ModuleType):
             found = object.__getattribute__(module, "__dict__")
-            if not _is_library(found.get("__name__")) and all(found is not n for n in namespaces):
+            if not is_library(found.get("__name__")) and all(found is not n for n in namespaces):
                 namespaces.append(found)
 
     for name in names:
         search_too(sys.modules.get(name))  # It may be imported inside the function.
     for namespace in namespaces:
         for name in names:
-            if name in namespace and not name.startswith("__"):
-                search_too(namespace[name])
+            # The function may be about to make a global of its own.
+            if (name in namespace or namespace is namespaces[0]) and not name.startswith("__"):
+                search_too(namespace.get(name))
                 yield Global(namespace, name)
 
 
@@ -125,5 +138,5 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def _is_library(module_name: object) -> bool:
+def is_library(module_name: object) -> bool:
     return isinstance(module_name, str) and module_name.partition(".")[0] in _LIBRARIES

@@ -93,6 +93,9 @@ class Sweep:
         Args:
             path: A file to write, such as ``"sweep.png"``. Without one the plot is pyplot's
                 current figure, which a notebook shows.
+
+        Raises:
+            FileExistsError: The file holds something other than a plot.
         """
         from torch.dtr._sweep.plot import plot
 
@@ -143,7 +146,8 @@ def sweep(
 
     The modules, optimizers, schedulers, scalers, tensors and random generators that `step` can
     reach are copied to the host and put back, after an exception too. Iterators, files, NumPy
-    arrays and other plain Python values are not: let the step use one fixed batch.
+    arrays and other plain Python values are not: let the step use one fixed batch. A warning
+    names the tensors that could not be put back.
 
     Args:
         step: A function of no arguments that runs forward and backward, and the optimizer if
@@ -270,18 +274,19 @@ class _Bench:
     def _attempt(self, block: Block, run: Callable[[], object]) -> str | None:
         """Call `run` inside the block. Return the message if it runs out of memory."""
         self._restore()
-        with block:
-            # What still lives at the end of a block is recomputed, with no limit. So the
-            # activations must go first, and tracebacks and cycles would hold them.
-            try:
-                run()
-            except torch.OutOfMemoryError as error:
-                return str(error)
-            except BaseException as error:
-                traceback.clear_frames(error.__traceback__)
-                raise
-            finally:
-                gc.collect()
+        try:
+            with block:
+                # What still lives at the end of a block is recomputed if it fits. So the
+                # activations must go first, and tracebacks and cycles would hold them.
+                try:
+                    run()
+                except BaseException as error:
+                    traceback.clear_frames(error.__traceback__)
+                    raise
+                finally:
+                    gc.collect()
+        except torch.OutOfMemoryError as error:
+            return str(error)
         return None
 
     def _time(self) -> tuple[float, int]:

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from importlib import resources
 from pathlib import Path
 from string import Template
 
+from torch.dtr._files import check_replaceable
 from torch.dtr._traces.reading import read_trace
 
 log = logging.getLogger(__name__)
+
+_PAGE = re.compile(rb"(?is)\A\W*<!doctype html>.{0,1000}<title>DTR trace</title>")
 
 
 def view(trace: Path, output: Path) -> None:
     """Write the page of the file `trace` to `output`.
 
-    Raises `ValueError` if the file is no trace, is damaged or has a newer format, and
+    Raises `ValueError` if the file is no trace, is damaged or has a newer format,
+    `FileExistsError` if `output` holds something other than such a page, and
     `ImportError` if plotly is not installed.
     """
     if output.exists() and output.samefile(trace):
         raise ValueError(f"the page would overwrite the trace {trace}. Name another output file.")
     content = read_trace(trace)
+    check_replaceable(output, "the page of a trace", _PAGE.match)
     data = json.dumps({"name": trace.name, **vars(content)}, separators=(",", ":"))
     page = Template(_resource("page.html")).substitute(
         style=_resource("page.css"),

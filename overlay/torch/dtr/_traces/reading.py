@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,8 +12,10 @@ from typing import Any, NamedTuple
 from torch.dtr._blocks.stats import is_blank
 
 FORMAT = 1
+KIND = "torch.dtr trace"
 
-_KIND = "torch.dtr trace"
+_DEEPEST = 64  # of arrays and objects in a line. Ours have two levels.
+_STRING_OR_BRACKET = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|[][{}]')
 _LONGEST_LINE = 2**24  # so that a checkpoint, named by mistake, is not read whole
 _NUMBER = (int, float)
 _NULL = type(None)
@@ -64,7 +67,7 @@ def read_trace(path: Path) -> Trace:
         reader = _Reader(Trace(torch=_read_header(path, next(lines, (0, ""))[1])))
         for number, line in lines:
             try:
-                reader.add(json.loads(line))
+                reader.add(_parse(line))
             except ValueError as error:
                 if isinstance(error, json.JSONDecodeError) and next(lines, None) is None:
                     break  # the writer was stopped in the middle of this line
@@ -76,13 +79,34 @@ def read_trace(path: Path) -> Trace:
     return reader.trace
 
 
+def is_trace(head: bytes) -> bool:
+    """Return whether a file that starts so is a trace, of any format."""
+    return bool(_header_in(head.decode("utf-8-sig", "replace").lstrip().partition("\n")[0]))
+
+
+def _parse(line: str) -> Any:
+    """Do as `json.loads`, which recurses once for each level."""
+    if line.count("[") + line.count("{") > _DEEPEST:
+        depth = 0
+        for token in _STRING_OR_BRACKET.finditer(line):
+            depth += (token[0] in "[{") - (token[0] in "]}")
+            if depth > _DEEPEST:
+                raise ValueError(f"it is nested more than {_DEEPEST} levels deep")
+    return json.loads(line)
+
+
+def _header_in(line: str) -> dict[str, Any] | None:
+    try:
+        header = _parse(line)
+    except ValueError:
+        return None
+    return header if isinstance(header, dict) and header.get("kind") == KIND else None
+
+
 def _read_header(path: Path, line: str) -> str:
     """Return the version of the torch that wrote the trace."""
-    try:
-        header = json.loads(line)
-    except ValueError:
-        header = None
-    if not isinstance(header, dict) or header.get("kind") != _KIND:
+    header = _header_in(line)
+    if header is None:
         cause = "its first line is not a trace's header in UTF-8" if line else "it is empty"
         raise ValueError(
             f"{path} is not a DTR trace: {cause}. Write one with `with torch.dtr.record(path):`."

@@ -3,42 +3,57 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import itertools
 import json
 import linecache
 import os
 import sys
-from collections.abc import Iterator
 from types import FrameType
 
 import torch
 from torch.dtr import _C
+from torch.dtr._blocks.decorating import Function, decorate
+from torch.dtr._files import check_replaceable
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 
 
-@contextlib.contextmanager
-def record(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Write what happens to memory inside a `with` block to a trace file.
+class Recording:
+    """A context manager and decorator. Each entry writes the trace anew."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+
+    def __call__(self, function: Function) -> Function:
+        return decorate(function, throughout=self)
+
+    def __enter__(self) -> None:
+        from torch.dtr._traces.reading import FORMAT, KIND, is_trace
+
+        if _C.settings()["record"]:
+            raise RuntimeError("torch.dtr is recording already; recordings do not nest")
+        check_replaceable(self._path, "a trace", is_trace)
+        with open(self._path, "w", encoding="utf-8") as file:
+            file.write(_line(format=FORMAT, kind=KIND, torch=str(torch.__version__)))
+            file.flush()
+            _C.open_trace(os.dup(file.fileno()), repr(os.fspath(self._path)), _Sites().of_caller)
+
+    def __exit__(self, *exception: object) -> None:
+        _C.close_trace()
+
+
+def record(path: str | os.PathLike[str]) -> Recording:
+    """Write what happens to memory inside a `with` block, or a decorated function, to a trace.
 
     ``python -m torch.dtr view PATH`` makes a page of it. The block may go around a budget, or
-    inside one. The file is replaced, and is readable even if the process is killed.
+    inside one. An earlier trace is replaced. The file is readable even if the process is killed.
 
     Raises:
+        FileExistsError: The file holds something other than a trace.
         OSError: The file cannot be written.
         RuntimeError: Another recording is running, or the disk has filled up.
     """
-    if _C.settings()["record"]:
-        raise RuntimeError("torch.dtr is recording already; recordings do not nest")
-    with open(path, "w", encoding="utf-8") as file:
-        file.write(_line(format=1, kind="torch.dtr trace", torch=str(torch.__version__)))
-        file.flush()
-        _C.open_trace(os.dup(file.fileno()), repr(os.fspath(path)), _Sites().of_caller)
-    try:
-        yield
-    finally:
-        _C.close_trace()
+    return Recording(path)
 
 
 class _Sites:

@@ -82,6 +82,36 @@ cudaError_t cudaMemcpyAsync(
   return cudaSuccess;
 }
 
+// DTR takes its samples so. They are no read by the program, and unless we know
+// what kernels have written, stale bytes must not pass for their results.
+cudaError_t cudaMemcpy2DAsync(
+    void* target,
+    size_t target_pitch,
+    const void* source,
+    size_t source_pitch,
+    size_t width,
+    size_t height,
+    cudaMemcpyKind,
+    cudaStream_t stream) {
+  const Locked machine;
+  Stream& queue = machine->stream(stream);
+  const auto reads = machine->counters[queue.device].made_up_reads;
+  for (size_t row = 0; row < height; ++row) {
+    char* to = static_cast<char*>(target) + row * target_pitch;
+    if (machine->knowsKernels()) {
+      machine->copy(
+          to,
+          static_cast<const char*>(source) + row * source_pitch,
+          width,
+          queue);
+    } else {
+      machine->fill(to, 0, width, queue);
+    }
+  }
+  machine->counters[queue.device].made_up_reads = reads;
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemcpyPeerAsync(
     void* target,
     int,

@@ -102,6 +102,7 @@ void Machine::launch(Stream& stream, int microseconds) {
     ++counters[stream.device].unchecked_launches;
     return;
   }
+  knows_kernels_ = true;
   for (const auto& [range, writes] : operators.uses()) {
     if (writes) {
       races.write(range, work);

@@ -38,6 +38,11 @@ class Machine {
   void synchronize(int device);
   void synchronize(int device, const Clock& work);
 
+  // Whether kernels come with its reads and writes.
+  bool knowsKernels() const {
+    return knows_kernels_;
+  }
+
   std::vector<Counters> counters{static_cast<size_t>(settings().devices)};
   Memory memory;
   Streams streams{settings().devices};
@@ -51,6 +56,7 @@ class Machine {
   // Bytes that a kernel should have computed. The host reads zeros for them,
   // so that a program takes the same path whatever was there before.
   RangeMap<bool> uncomputed_;
+  bool knows_kernels_ = false;
 };
 
 // The machine, under its one lock: `Locked()->launch(...)`.

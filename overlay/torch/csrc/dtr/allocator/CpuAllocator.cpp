@@ -4,10 +4,12 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/flat_hash_map.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <torch/csrc/dtr/allocator/PageCache.h>
 #include <torch/csrc/dtr/support/Lock.h>
 #include <torch/csrc/dtr/support/ThreadState.h>
+#include <torch/csrc/dtr/support/Turn.h>
 
 #include <mutex>
 
@@ -42,7 +44,7 @@ class CpuAllocator final : public c10::Allocator, public AllocatorHooks {
     const bool counted =
         thread_state.allocating_managed || runtime_.limits.blockOpen();
     if (locked && counted) {
-      const int64_t slack = runtime_.ledger.hostSlack();
+      const int64_t slack = runtime_.evictor.hostSlack(bytes);
       runtime_.evictor.makeRoom(0, bytes, slack);
       if (const int64_t limit = runtime_.limits.least(0); limit != kUnlimited) {
         ceiling_ = limit - slack;
@@ -107,14 +109,14 @@ class CpuAllocator final : public c10::Allocator, public AllocatorHooks {
     c10::SetCPUAllocator(this, /*priority=*/UINT8_MAX);
   }
 
-  // A worker of a parallel region must not wait for the lock, which its master
-  // holds, and nobody there may throw. Small allocations happen under other
-  // locks too, such as a generator's. Those are counted, but evict nothing.
+  // Nobody may throw in a parallel region. Outside a turn, small allocations
+  // happen under other locks too, such as a generator's. Those are counted, but
+  // evict nothing.
   static bool acquireIfSafe(size_t bytes) {
     if (at::in_parallel_region()) {
       return false;
     }
-    if (bytes < kLargeBytes) {
+    if (bytes < kLargeBytes && !Turn::heldByThisThread()) {
       return Lock::tryAcquire();
     }
     Lock::acquire();
@@ -221,6 +223,7 @@ AllocatorHooks* makeCpuAllocator(Runtime& runtime) {
 
 void emptyCpuCache() {
   CpuAllocator::instance->emptyCache();
+  malloc_trim(0);
 }
 
 } // namespace torch::dtr

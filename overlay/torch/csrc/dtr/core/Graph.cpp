@@ -108,12 +108,14 @@ void Graph::setState(Value& value, bool live, bool resident) {
   const bool replayable = value.producer != nullptr;
   const State state = stateOf(live, resident, replayable);
   const auto change = [&](State counted) {
-    return value.bytes * ((state == counted) - (value.state == counted));
+    return value.footprint() * ((state == counted) - (value.state == counted));
   };
   pool.evicted_bytes += change(State::Evicted);
   orphan_bytes_ += change(State::Orphan);
-  replayable_bytes_ +=
+  const size_t gained =
       value.bytes * replayable_.assign(value, live && replayable);
+  replayable_bytes_ += gained;
+  pool.replayable_bytes += gained;
   pool.candidates.assign(value, resident && replayable);
   value.state = state;
 }

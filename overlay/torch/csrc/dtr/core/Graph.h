@@ -48,6 +48,11 @@ class Graph {
   double upstreamCost(const Value& value, double bound);
   double downstreamCost(const Value& value, double bound);
 
+  // The evictable values for which alone at least `least(value)` calls are
+  // kept.
+  std::vector<Value*> withLongTails(
+      const std::function<size_t(const Value&)>& least);
+
   // Throws std::logic_error if the history contradicts itself. It is slow.
   void checkInvariants();
 
@@ -65,6 +70,9 @@ class Graph {
   }
   size_t replayableBytes() const {
     return replayable_bytes_;
+  }
+  size_t replayableBytes(Pool pool) {
+    return pools(pool).replayable_bytes;
   }
   size_t evictedBytes(Pool pool) {
     return pools(pool).evicted_bytes;
@@ -94,6 +102,7 @@ class Graph {
   struct PoolState {
     ValueSet<&Value::candidate_slot> candidates;
     size_t evicted_bytes = 0;
+    size_t replayable_bytes = 0;
   };
 
   PoolState& pools(Pool pool);

@@ -54,8 +54,8 @@ void Graph::checkInvariants() {
         "a value is in the sets of its state");
     checkLinks(*value);
     calls.insert(value->producer);
-    evicted[value->pool] += state == State::Evicted ? value->bytes : 0;
-    orphans += state == State::Orphan ? value->bytes : 0;
+    evicted[value->pool] += state == State::Evicted ? value->footprint() : 0;
+    orphans += state == State::Orphan ? value->footprint() : 0;
     replayable += replayable_.contains(*value) ? value->bytes : 0;
   }
   calls.erase(nullptr);

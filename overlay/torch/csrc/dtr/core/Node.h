@@ -61,6 +61,10 @@ struct Value {
   bool resident() const {
     return static_cast<uint8_t>(state) & 2;
   }
+  // With what a GPU's allocator adds to a small block.
+  size_t footprint() const {
+    return pool == 0 ? bytes : (bytes + 511) / 512 * 512;
+  }
   // Whether somebody has a use for the bytes.
   bool needed() const {
     return live() || locks > 0 || planned_uses > 0;
@@ -90,8 +94,9 @@ struct Call {
   virtual ~Call() = default;
 
   // Runs again, all inputs being resident, and gives bytes to each output for
-  // which isMissing() holds.
-  virtual void replay() = 0;
+  // which isMissing() holds. It may let other threads use the graph. False,
+  // with no bytes given, if it wants its inputs made again and another try.
+  virtual bool replay() = 0;
 
   static bool isMissing(const Value* output) {
     return output != nullptr && !output->resident() && output->needed();

@@ -42,8 +42,7 @@ class Graph::Plan {
         if (allowance-- == 0) {
           throw NoProgress("replays keep evicting each other's inputs");
         }
-        replay(call);
-        finishStep();
+        replay(call) ? finishStep() : restartStep();
         if (graph_.on_progress) {
           graph_.on_progress();
         }
@@ -63,7 +62,7 @@ class Graph::Plan {
     const size_t first = steps_.size();
     const auto visit = [&](const Value& value) {
       Call* call = value.producer;
-      if (value.resident() || call->mark == walk) {
+      if (value.resident() || call == nullptr || call->mark == walk) {
         return;
       }
       steps_.push_back({call, false});
@@ -101,13 +100,25 @@ class Graph::Plan {
     return missing;
   }
 
-  void replay(Call& call) {
-    call.replay();
+  bool replay(Call& call) {
+    if (!call.replay()) {
+      return false;
+    }
     graph_.advance(call.cost);
     for (Value* output : call.outputs) {
       if (Call::isMissing(output)) {
         graph_.setState(*output, output->live(), /*resident=*/true);
         output->last_used = graph_.now_;
+      }
+    }
+    return true;
+  }
+
+  void restartStep() {
+    steps_.back().locked = false;
+    for (const Use& use : steps_.back().call->inputs) {
+      if (--use.value->locks == 0 && use.value->state == State::Intermediate) {
+        graph_.dropBytes(*use.value);
       }
     }
   }

@@ -112,7 +112,7 @@ class Interceptor {
           }));
     } else {
       const std::string space(*handle.operator_name().getNamespace());
-      const bool collective = isListed("collective_namespaces", space);
+      const bool collective = isListed("handed_out_namespaces", space);
       intercept(handle, opaque(collective ? &runAsynchronous : &runForeign));
     }
     return true;

@@ -16,34 +16,21 @@ bool coversStorage(const at::Tensor& tensor) {
 
 } // namespace
 
-bool Invocation::run() {
-  collectOperands();
-  followStreams();
-  if ((owner_ == Owner::Nobody && !any_watched_) || poisonsNewMemory()) {
-    return false;
-  }
+void Invocation::run() {
   runtime_.observers.tell(&Observer::check);
-  const FlagGuard counted(
-      thread_state.allocating_managed,
-      thread_state.allocating_managed || owner_ != Owner::Nobody);
+  runtime_.fingerprints.poll(/*wait=*/false);
+  runtime_.settleIfDue();
+  collectOperands();
   {
     Hold hold(storages_);
     holdOperands(hold);
-    decideWhetherReplayable();
-    try {
-      beginWrites();
-      execute();
-    } catch (...) {
-      keep(kWritesKept);
-      endWrites();
-      throw;
+    findOwner();
+    followStreams();
+    if ((owner_ == Owner::Nobody && !any_watched_) || poisonsNewMemory()) {
+      runKernel(op_, keys_, stack_);
+      return;
     }
-    endWrites();
-    if (owner_ != Owner::Nobody) {
-      adoptResults();
-      record();
-    }
-    report();
+    runManaged();
   }
   runtime_.history.dropIfHeavy();
   if (runtime_.limits.checking()) {
@@ -52,7 +39,28 @@ bool Invocation::run() {
   if (runtime_.audited) {
     runtime_.graph.checkInvariants();
   }
-  return true;
+}
+
+void Invocation::runManaged() {
+  const FlagGuard counted(
+      thread_state.allocating_managed,
+      thread_state.allocating_managed || owner_ != Owner::Nobody);
+  inspectBuffers();
+  decideWhetherReplayable();
+  try {
+    beginWrites();
+    execute();
+  } catch (...) {
+    keep(kWritesKept);
+    endWrites();
+    throw;
+  }
+  endWrites();
+  if (owner_ != Owner::Nobody) {
+    adoptResults();
+    record();
+  }
+  report();
 }
 
 // With deterministic algorithms, `empty` fills its result with NaN or the like.
@@ -68,7 +76,6 @@ bool Invocation::poisonsNewMemory() {
 }
 
 void Invocation::collectOperands() {
-  Owner owner = Owner::Nobody;
   uint32_t next_position = 0;
   for (size_t i = 0; i < values_.size(); ++i) {
     if (values_[i].isStorage()) {
@@ -92,15 +99,50 @@ void Invocation::collectOperands() {
       for (c10::StorageImpl* storage : storagesOf(tensor)) {
         operands_.push_back(
             {plain ? &tensor : nullptr, storage, position, role});
-        any_watched_ |= storages_.find(storage) != nullptr;
-        owner = std::max(owner, storages_.ownerOf(storage));
         if (device_.is_cpu()) {
           device_ = storage->device();
         }
       }
     });
   }
+}
+
+void Invocation::holdOperands(Hold& hold) {
+  for (const Operand& operand : operands_) {
+    const Buffer* old =
+        isWrite(operand.role) ? storages_.find(operand.storage) : nullptr;
+    if (old != nullptr) {
+      runtime_.history.dropIfHeavy(old);
+    }
+    hold.want(
+        operand.role != Role::Shape ? operand.storage : nullptr,
+        isWrite(operand.role));
+  }
+  if (op_.draws(values_) && !operands_.empty()) {
+    generator_ = RandomState::generatorOf(values_, device_);
+    hold.want(generator_.unsafeGetGeneratorImpl(), /*write=*/true);
+  }
+  hold.take();
+  for (size_t i = 0; i < operands_.size(); ++i) {
+    operands_[i].buffer = hold[i];
+  }
+}
+
+void Invocation::findOwner() {
+  Owner owner = Owner::Nobody;
+  bool differentiated = false;
+  for (const Operand& operand : operands_) {
+    any_watched_ |= operand.buffer != nullptr;
+    owner = std::max(
+        owner,
+        operand.buffer != nullptr ? operand.buffer->traits.owner
+                                  : storages_.ownerOf(operand.storage));
+    differentiated |= !runtime_.limits.awaits_backward &&
+        operand.tensor != nullptr && c10::GradMode::is_enabled() &&
+        isParameter(*operand.tensor);
+  }
   owner_ = ownerOfResults(runtime_.limits, owner);
+  runtime_.limits.awaits_backward |= differentiated && owner_ != Owner::Nobody;
 }
 
 // See Note [Streams].
@@ -123,31 +165,19 @@ void Invocation::followStreams() {
   }
 }
 
-void Invocation::holdOperands(Hold& hold) {
-  for (Operand& operand : operands_) {
-    if (operand.role != Role::Shape) {
-      operand.buffer = hold.add(operand.storage);
-    }
-  }
-  hold.restore();
+void Invocation::inspectBuffers() {
   for (const Operand& operand : operands_) {
     Buffer* buffer = operand.buffer;
     if (buffer == nullptr) {
       continue;
     }
-    // A signal handler ran between the replays, and wrote to it or saved it.
-    if (buffer->storage() == nullptr) {
-      keep(kReadsShared);
-    }
     reads_gradient_ |= buffer->traits.gradient;
     if (buffer->traits.raced && phase_ == Phase::Backward) {
       keep(kRaces);
     }
-    if (isWrite(operand.role)) {
-      runtime_.history.dropIfHeavy(buffer);
-      if (buffer->stream != currentStream(buffer->device())) {
-        storages_.keep(*buffer, kCrossesStreams);
-      }
+    if (isWrite(operand.role) &&
+        buffer->stream != currentStream(buffer->device())) {
+      storages_.keep(*buffer, kCrossesStreams);
     }
   }
   reads_gradient_ = reads_gradient_ && !c10::GradMode::is_enabled();
@@ -267,9 +297,11 @@ bool Invocation::claimNew(const c10::Storage& storage) {
 }
 
 void Invocation::execute() {
-  if (op_.random && why_kept_ == nullptr) {
-    random_state_ =
-        std::make_unique<RandomState>(RandomState::before(values_, device_));
+  if (why_kept_ == nullptr) {
+    settings_ = captureSettings();
+    if (generator_.defined()) {
+      random_state_ = std::make_unique<RandomState>(generator_);
+    }
   }
   timed_ = device_.is_cpu() && !runtime_.limits.deterministic();
   const Stopwatch stopwatch;
@@ -281,10 +313,23 @@ void Invocation::execute() {
     cost_ = op_.modelCost(values_, results(), device_);
   }
   runtime_.graph.advance(cost_);
+  runtime_.fingerprints.earn(cost_);
+  if (why_kept_ == nullptr && !processHas(*settings_, op_.reads(values_))) {
+    keep(kSettingsChanged);
+  }
 }
 
 void Invocation::endWrites() {
+  // Another thread may have ended the block while the kernel ran.
+  const Limits& limits = runtime_.limits;
+  const auto expire = [&](Owner& owner) {
+    if (owner == Owner::Block && !limits.blockOpen() && !limits.lingering()) {
+      owner = Owner::Nobody;
+    }
+  };
+  expire(owner_);
   for (Write& write : writes_) {
+    expire(write.traits.owner);
     const Operand& operand = operands_[write.operand];
     if (write.traits.owner == Owner::Nobody ||
         !storages_.isFresh(write.storage)) {
@@ -373,6 +418,10 @@ void Invocation::addOutput(
     buffer.kept_because = kLengths;
     reported_reason_ = kLengths;
   } else {
+    // Later results are often workspaces, or padded.
+    buffer.comparable = tensor != nullptr &&
+        (from.written || from.index == 0) && !op_.leaves_gaps &&
+        coversStorage(*tensor);
     outputs_.push_back({&buffer, from});
   }
 }
@@ -389,19 +438,10 @@ void runAten(
   if (isBystander(runtime)) {
     return op.handle.redispatchBoxed(keysBelowOurs(keys), &stack);
   }
-  {
-    const Site caller = runtime.observers.caller();
-    const Lock lock;
-    runtime.intercept(runtime.active());
-    if (Invocation(runtime, op, keys, stack, caller).run()) {
-      return;
-    }
-    if (op.locks_while_allocating) {
-      runKernel(op, keys, stack);
-      return;
-    }
-  }
-  runKernel(op, keys, stack);
+  const Site caller = runtime.observers.caller();
+  const Lock lock;
+  runtime.intercept(runtime.active());
+  Invocation(runtime, op, keys, stack, caller).run();
 }
 
 } // namespace torch::dtr

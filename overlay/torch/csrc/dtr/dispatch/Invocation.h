@@ -28,7 +28,13 @@ constexpr const char* kNotPlain =
 constexpr const char* kWritesKept = "it writes to a tensor that is kept";
 constexpr const char* kWritesTwice = "it writes to one storage twice";
 constexpr const char* kReadsShared = "it reads memory that others can write";
+constexpr const char* kSettingsChanged = "a setting changed while it ran";
 constexpr const char* kCrossesDevices = "it moves data between devices";
+
+inline bool isParameter(const at::Tensor& tensor) {
+  const at::TensorBase& base = tensor.is_view() ? tensor._base() : tensor;
+  return base.requires_grad() && base.is_leaf();
+}
 
 // Identity and aliasing of arguments are looked for among this many.
 constexpr size_t kMaxCompared = 16;
@@ -49,8 +55,7 @@ class Invocation {
         values_(stack.end() - op.argument_count, stack.end()),
         caller_(caller) {}
 
-  // Returns false, with nothing done, if the call concerns no managed tensor.
-  bool run();
+  void run();
 
  private:
   // A storage behind an argument.
@@ -86,8 +91,11 @@ class Invocation {
   // Running it: Invocation.cpp.
   bool poisonsNewMemory();
   void collectOperands();
-  void followStreams();
   void holdOperands(Hold& hold);
+  void findOwner();
+  void followStreams();
+  void inspectBuffers();
+  void runManaged();
   void decideWhetherReplayable();
   void decideWrite(Operand& operand);
   void beginWrites();
@@ -135,6 +143,9 @@ class Invocation {
   const char* why_kept_ = nullptr;
   // Why a result is kept that was worth evicting.
   const char* reported_reason_ = nullptr;
+  // Undefined unless the call draws from one.
+  at::Generator generator_;
+  std::shared_ptr<const Settings> settings_;
   std::unique_ptr<RandomState> random_state_;
   std::unique_ptr<Workspaces> workspaces_;
   double cost_ = 0;

@@ -8,11 +8,6 @@ namespace {
 // Shared memory up to this size is copied whatever is computed from it.
 constexpr size_t kAlwaysCopied = 4096;
 
-bool isParameter(const at::Tensor& tensor) {
-  const at::TensorBase& base = tensor.is_view() ? tensor._base() : tensor;
-  return base.requires_grad() && base.is_leaf();
-}
-
 } // namespace
 
 void Invocation::record() {
@@ -127,7 +122,13 @@ void Invocation::recordRecipe() {
   }
 
   auto recipe = std::make_unique<Recipe>(
-      runtime_.replays, op_, keys_, values_, std::move(arguments), device_);
+      runtime_.replays,
+      op_,
+      keys_,
+      values_,
+      std::move(arguments),
+      device_,
+      std::move(settings_));
   recipe->cost = cost_;
   recipe->timed = timed_;
   recipe->backward = phase_ != Phase::Forward;

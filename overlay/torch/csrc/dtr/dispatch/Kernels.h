@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <torch/csrc/dtr/replay/Recipe.h>
 #include <torch/csrc/dtr/runtime/Runtime.h>
+#include <torch/csrc/dtr/storage/Hold.h>
 #include <torch/csrc/dtr/storage/Tensors.h>
 #include <torch/csrc/dtr/support/Lock.h>
 #include <torch/csrc/dtr/support/Phase.h>
@@ -41,7 +42,9 @@ inline Owner ownerOfResults(const Limits& limits, Owner of_arguments) {
   if (of_arguments == Owner::User) {
     return Owner::User;
   }
-  return limits.blockOpen() ? Owner::Block : Owner::Nobody;
+  const bool lingers = limits.lingering() != nullptr &&
+      (of_arguments == Owner::Block || runningAutogradNode());
+  return limits.blockOpen() || lingers ? Owner::Block : Owner::Nobody;
 }
 
 } // namespace torch::dtr

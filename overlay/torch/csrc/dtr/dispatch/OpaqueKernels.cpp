@@ -65,10 +65,11 @@ void runWithArgumentsHeld(
           retained.emplace_back(
               c10::intrusive_ptr<c10::StorageImpl>::reclaim_copy(storage));
           observed.push_back({storage, /*read=*/true, written});
-          hold.add(storage);
+          hold.want(storage, /*write=*/false);
           runtime.streams.catchUp(storage->device());
         });
-    hold.restore();
+    hold.take();
+    hold.endTurn();
     owner = ownerOfResults(runtime.limits, owner);
   }
   const Stopwatch stopwatch;
@@ -86,6 +87,10 @@ void runWithArgumentsHeld(
   const Site caller = runtime.observers.caller();
   const Lock lock;
   const auto results = torch::jit::last(*stack, op.schema().returns().size());
+  // Another thread may have ended the block meanwhile.
+  if (ownerOfResults(runtime.limits, owner) == Owner::Nobody) {
+    return;
+  }
   c10::SmallVector<Buffer*, 3> made;
   for (const auto& result : results) {
     forEachTensor(result, [&](const at::Tensor& tensor) {
@@ -174,10 +179,11 @@ void runLengthReader(
     const Lock lock;
     forEachArgumentStorage(op, *stack, [&](auto&, auto& tensor, auto* storage) {
       if (!tensor.is_floating_point() && !tensor.is_complex()) {
-        hold.add(storage);
+        hold.want(storage, /*write=*/false);
       }
     });
-    hold.restore();
+    hold.take();
+    hold.endTurn();
   }
   const FlagGuard keep_integers(thread_state.keep_integers);
   runComposite(op, stack);

@@ -32,8 +32,13 @@ void Statistics::budgetsChanged() {
 
 void Statistics::allocated(Pool pool) {
   for (Figures& figures : open_) {
-    if (!figures.budget->lifted && !thread_state.unlimited) {
-      const int64_t used = ledger_.used(pool, *figures.budget);
+    if (!thread_state.unlimited) {
+      // The history counts for as much room as evictions have left it.
+      int64_t used = ledger_.used(pool, *figures.budget);
+      const int64_t room =
+          figures.budget->limit(pool) - std::max<int64_t>(used, 0);
+      used +=
+          pool == 0 ? std::clamp<int64_t>(room, 0, ledger_.historySlack()) : 0;
       raiseTo(figures.peak_bytes, pool, used);
       raiseTo(figures.demand_bytes, pool, used + graph_.evictedBytes(pool));
     }
@@ -45,6 +50,10 @@ void Statistics::called(const CallEvent& call) {
   compute_timer += timing ? seconds : 0;
   for (Figures& figures : open_) {
     figures.compute_seconds += seconds;
+    if (figures.budget->lifted &&
+        !std::exchange(figures.warned_of_lifting, true)) {
+      warnOfGivingUp();
+    }
     if (call.why_kept != nullptr) {
       figures.kept[&call.name] = call.why_kept;
     }

@@ -23,6 +23,7 @@ class Statistics final : public Observer {
     std::unordered_map<const std::string*, size_t> replayed;
     std::unordered_map<const std::string*, const char*> kept;
     bool warned = false;
+    bool warned_of_lifting = false;
   };
 
   Statistics(const Limits& limits, const Ledger& ledger, Graph& graph)

@@ -138,7 +138,11 @@ Operator::Operator(const c10::OperatorHandle& handle)
   always_races_on_cuda_ = listed("always_races_on_cuda");
   overwrites_matrix_ = listed("matrix_overwriters");
   races_in_cudnn_ = listed("races_in_cudnn");
-  locks_while_allocating = random || listed("lock_holders");
+  leaves_gaps = listed("gap_leavers");
+  dropout_argument_ = schema.argumentIndexWithName("dropout_p");
+  reads_backend_flags_ =
+      !handle.hasTag(at::Tag::pointwise) || listed("pointwise_with_backends");
+  reads_attention_flags_ = listed("attention_choosers");
   copies = listed("copies");
   poisons = listed("poisons");
   convolution = listed("convolutions");
@@ -159,6 +163,25 @@ Role Operator::roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments)
   const bool evaluating = role == Role::Scratch && training_argument_ &&
       !arguments[*training_argument_].toBool();
   return evaluating ? Role::Read : role;
+}
+
+Reads Operator::reads(c10::ArrayRef<c10::IValue> arguments) const {
+  // The default dtype is what integers are promoted to.
+  bool floating = false;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    forEachTensor(arguments[i], [&](const at::Tensor& tensor) {
+      floating |= roles_[i] != Role::Overwrite && tensor.defined() &&
+          !tensor.unsafeGetTensorImpl()->is_wrapped_number() &&
+          !c10::isIntegralType(tensor.scalar_type(), /*includeBool=*/true);
+    });
+  }
+  return {!floating, reads_backend_flags_, reads_attention_flags_};
+}
+
+bool Operator::draws(c10::ArrayRef<c10::IValue> arguments) const {
+  return random &&
+      !(dropout_argument_ && arguments[*dropout_argument_].isDouble() &&
+        arguments[*dropout_argument_].toDouble() == 0);
 }
 
 const char* Operator::whyKept(

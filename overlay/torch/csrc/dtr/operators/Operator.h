@@ -39,6 +39,13 @@ inline bool isWrite(Role role) {
   return role != Role::Read && role != Role::Shape;
 }
 
+// Which settings of the process a call's result may depend on.
+struct Reads {
+  bool default_dtype;
+  bool backend_flags;
+  bool attention_flags;
+};
+
 // Whether the operator is in that list of torch/dtr/operators.ini.
 bool isListed(const char* title, const c10::OperatorHandle& handle);
 
@@ -53,6 +60,8 @@ struct Operator {
   static bool needsKernel(const c10::OperatorHandle& handle);
 
   Role roleOf(size_t argument, c10::ArrayRef<c10::IValue> arguments) const;
+  Reads reads(c10::ArrayRef<c10::IValue> arguments) const;
+  bool draws(c10::ArrayRef<c10::IValue> arguments) const;
   // Null if a call on this device can be replayed.
   const char* whyKept(c10::ArrayRef<c10::IValue> arguments, c10::Device device)
       const;
@@ -74,7 +83,7 @@ struct Operator {
   bool convolution = false;
   bool copies = false;
   bool poisons = false;
-  bool locks_while_allocating = false;
+  bool leaves_gaps = false;
 
  private:
   enum class Arithmetic : uint8_t {
@@ -88,6 +97,9 @@ struct Operator {
   std::vector<Role> roles_;
   // The argument that says whether running statistics are written, if any.
   std::optional<int> training_argument_;
+  std::optional<int> dropout_argument_;
+  bool reads_backend_flags_ = true;
+  bool reads_attention_flags_ = false;
   const char* why_kept_ = nullptr;
   bool races_on_cpu_ = false;
   bool races_on_cuda_ = false;

@@ -32,6 +32,9 @@ auto locked(Result (*function)(Arguments...)) {
 
 // The guards on methods that reach memory without calling an operator.
 void bindRawAccess(py::module_& module);
+// Signals, forks, and what a replay needs of other threads.
+void bindThreads(py::module_& module);
+void bindProfiler(py::module_& module);
 // The statistics, the switches and timers, the log and the trace.
 void bindInstruments(py::module_& module);
 // The threads that write the log and the trace do not survive a fork.

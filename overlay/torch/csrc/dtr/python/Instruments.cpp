@@ -94,20 +94,22 @@ void resetTimers() {
   policy.search_timer = policy.scoring_timer = 0;
 }
 
+// While it is off, the log learns of no death: the simulator takes what is
+// never released for the program's outputs.
 void setLogging(bool on) {
+  if (isLogging()) {
+    open_log->sweep();
+  }
   runtime().observers.set(open_log, on);
   if (open_log != nullptr) {
-    open_log->sweep();
     open_log->writer.flush();
   }
 }
 
 void closeLog() {
-  runtime().observers.set(open_log, false);
-  if (const std::unique_ptr<Log> log{std::exchange(open_log, nullptr)}) {
-    log->sweep();
-    log->writer.flush();
-  }
+  const auto forget =
+      c10::make_scope_exit([] { delete std::exchange(open_log, nullptr); });
+  setLogging(false);
 }
 
 void openLog(int file, const std::string& path) {

@@ -5,9 +5,14 @@
 
 #include <torch/csrc/dtr/python/Bindings.h>
 
+#include <ATen/Context.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/DynamicTypes.h>
 #include <torch/csrc/Exceptions.h>
+#include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/dtr/storage/Hold.h>
+#include <torch/csrc/dtr/support/Phase.h>
 #include <torch/csrc/dtr/support/ThreadState.h>
 #include <torch/csrc/utils/pybind.h>
 #include <torch/csrc/utils/pycfunction_helpers.h>
@@ -16,7 +21,15 @@ namespace torch::dtr {
 namespace {
 
 // torch/dtr/_hooks/replaced.ini says what each means.
-enum class Access { Read, Write, Pointer, Share, ShareOnCpu, Backward };
+enum class Access {
+  Read,
+  Write,
+  Pointer,
+  Share,
+  ShareOnCpu,
+  Backward,
+  Generator
+};
 
 struct Guard {
   // As upstream had it.
@@ -41,27 +54,15 @@ StorageList storagesIn(PyObject* object) {
 void prepare(PyObject* object, Access access, Hold& hold) {
   for (c10::StorageImpl* storage : storagesIn(object)) {
     const Lock lock;
-    if (access == Access::Read ||
+    if (access == Access::Read || access == Access::Generator ||
         (access == Access::ShareOnCpu && !storage->device().is_cpu())) {
-      hold.add(storage);
-      hold.restore();
+      hold.want(storage, /*write=*/false);
     } else {
       runtime().storages.handOut(
           storage,
           access == Access::Write         ? Exposure::None
               : access == Access::Pointer ? Exposure::Pointer
                                           : Exposure::Shared);
-    }
-  }
-}
-
-void keepFirstGradients(py::handle gradients) {
-  const Lock lock;
-  if (runtime().streams.gradientsCross()) {
-    for (const py::handle gradient : gradients) {
-      for (c10::StorageImpl* storage : storagesIn(gradient.ptr())) {
-        runtime().storages.pin(storage, kCrossesStreams);
-      }
     }
   }
 }
@@ -77,6 +78,49 @@ PyObject* callOriginal(
       : method.ml_meth(self, args);
 }
 
+// The arguments are the roots, their gradients, and whether to keep the graph.
+PyObject* runBackward(
+    const PyMethodDef& method,
+    PyObject* self,
+    PyObject* args,
+    PyObject* keywords) {
+  const auto arguments = py::reinterpret_borrow<py::tuple>(args);
+  bool threads =
+      c10::AutogradState::get_tls_state().get_multithreading_enabled();
+  if (const Lock lock; arguments.size() > 2) {
+    // Autograd gives a gradient that crosses streams to recordStream().
+    for (const py::handle gradient : runtime().streams.gradientsCross()
+             ? arguments[1]
+             : py::object(py::tuple())) {
+      for (c10::StorageImpl* storage : storagesIn(gradient.ptr())) {
+        runtime().storages.pin(storage, kCrossesStreams);
+      }
+    }
+    // As in the block, cuDNN's timed engines are known to this thread alone.
+    threads &= runtime().limits.lingering() == nullptr ||
+        !at::globalContext().benchmarkCuDNN();
+  }
+  py::object result;
+  {
+    const c10::AutogradState before = c10::AutogradState::get_tls_state();
+    const auto restore = c10::make_scope_exit(
+        [&] { c10::AutogradState::set_tls_state(before); });
+    c10::AutogradState::get_tls_state().set_multithreading_enabled(threads);
+    result = py::reinterpret_steal<py::object>(
+        callOriginal(method, self, args, keywords));
+  }
+  if (result) {
+    const Lock lock;
+    runtime().fingerprints.poll(/*wait=*/false);
+    if (arguments.size() > 2 && arguments[2].ptr() != Py_True &&
+        !runningAutogradNode()) {
+      runtime().limits.awaits_backward = false;
+      runtime().settleIfDue();
+    }
+  }
+  return result.release().ptr();
+}
+
 PyObject*
 call(size_t slot, PyObject* self, PyObject* args, PyObject* keywords) {
   const auto& [method, access] = guards[slot];
@@ -88,10 +132,7 @@ call(size_t slot, PyObject* self, PyObject* args, PyObject* keywords) {
   }
   HANDLE_TH_ERRORS
   if (access == Access::Backward) {
-    if (PyTuple_GET_SIZE(args) > 1) {
-      keepFirstGradients(PyTuple_GET_ITEM(args, 1));
-    }
-    return callOriginal(method, self, args, keywords);
+    return runBackward(method, self, args, keywords);
   }
   Hold hold(runtime().storages);
   prepare(self, access, hold);
@@ -101,6 +142,19 @@ call(size_t slot, PyObject* self, PyObject* args, PyObject* keywords) {
     }
   } else {
     prepare(args, access, hold);
+  }
+  if (access == Access::Generator) {
+    // A replay may have wound it back.
+    const at::Generator& generator =
+        reinterpret_cast<THPGenerator*>(self)->cdata;
+    hold.want(generator.unsafeGetGeneratorImpl(), /*write=*/true);
+  }
+  {
+    const Lock lock;
+    hold.take();
+    if (access != Access::Generator) {
+      hold.endTurn();
+    }
   }
   // Such as the copy that tolist() makes of a conjugated tensor.
   const FlagGuard unmanaged(thread_state.unmanaged);
@@ -156,7 +210,8 @@ void bindRawAccess(py::module_& module) {
         {"pointer", Access::Pointer},
         {"share", Access::Share},
         {"share_on_cpu", Access::ShareOnCpu},
-        {"backward", Access::Backward}};
+        {"backward", Access::Backward},
+        {"generator", Access::Generator}};
     guard(function, kByName.at(name));
   });
 }

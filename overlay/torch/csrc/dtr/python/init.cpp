@@ -6,27 +6,8 @@
 #include <torch/csrc/dtr/python/Bindings.h>
 #include <torch/csrc/dtr/support/ThreadState.h>
 
-#include <chrono>
-
 namespace torch::dtr {
 namespace {
-
-// A long replay must not make the process deaf to Ctrl-C.
-void checkSignals() {
-  using Clock = std::chrono::steady_clock;
-  static Clock::time_point last_check;
-  if (Clock::now() - last_check < std::chrono::milliseconds(20) ||
-      !isPythonThread()) {
-    return;
-  }
-  const py::gil_scoped_acquire gil;
-  last_check = Clock::now();
-  if (PyErr_CheckSignals() != 0) {
-    python_error error;
-    error.persist();
-    throw std::move(error);
-  }
-}
 
 template <class Predicate>
 bool anyStorage(const at::Tensor& tensor, const Predicate& predicate) {
@@ -122,12 +103,12 @@ void share(const c10::Storage& storage) {
 } // namespace
 
 PYBIND11_MODULE(_C, module) {
-  Lock::before_release = [] { runtime().beforeUnlock(); };
+  bindThreads(module);
   runtime().allocators = {
       makeCpuAllocator(runtime()), makeCudaAllocator(runtime())};
-  runtime().graph.on_progress = &checkSignals;
 
   bindInstruments(module);
+  bindProfiler(module);
   bindRawAccess(module);
   module.def(
       "describe_operators",
@@ -161,21 +142,6 @@ PYBIND11_MODULE(_C, module) {
   module.def("is_active", [] { return runtime().active(); });
   module.def("set_unmanaged", [](bool unmanaged) {
     return std::exchange(thread_state.unmanaged, unmanaged);
-  });
-
-  // The lock is held across a fork, so that the child gets a state that is
-  // whole.
-  module.def("before_fork", [] {
-    HANDLE_TH_ERRORS
-    Lock::acquire();
-    runtime().beforeFork();
-    END_HANDLE_TH_ERRORS_PYBIND
-  });
-  module.def("after_fork_in_parent", &Lock::release);
-  module.def("after_fork_in_child", [] {
-    abandonOutputs();
-    runtime().afterForkInChild();
-    Lock::release();
   });
 }
 

@@ -3,7 +3,10 @@
 #include <ATen/Context.h>
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
+#include <torch/csrc/dtr/support/Lock.h>
 #include <torch/csrc/dtr/support/ThreadState.h>
+
+#include <future>
 
 namespace torch::dtr {
 namespace {
@@ -49,6 +52,7 @@ struct IgnoreWarnings final : c10::WarningHandler {
 std::unique_ptr<Workspaces>
 runKernel(const Operator& op, c10::DispatchKeySet keys, Stack& stack) {
   const FlagGuard in_kernel(thread_state.in_kernel);
+  const Unlock unlock;
   const auto kernel = [&] {
     op.handle.redispatchBoxed(keysBelowOurs(keys), &stack);
   };
@@ -85,7 +89,7 @@ at::Tensor Geometry::over(c10::Storage storage) const {
   return tensor;
 }
 
-RandomState RandomState::before(
+at::Generator RandomState::generatorOf(
     c10::ArrayRef<c10::IValue> arguments,
     c10::Device device) {
   at::Generator generator;
@@ -97,8 +101,11 @@ RandomState RandomState::before(
   if (!generator.defined()) {
     generator = at::globalContext().defaultGenerator(device);
   }
-  return {generator, cloneOf(generator)};
+  return generator;
 }
+
+RandomState::RandomState(at::Generator source)
+    : generator(std::move(source)), state(cloneOf(generator)) {}
 
 template <class Replace>
 Stack Recipe::replaceArguments(
@@ -137,12 +144,15 @@ Recipe::Recipe(
     c10::DispatchKeySet keys,
     c10::ArrayRef<c10::IValue> values,
     std::vector<Argument> arguments,
-    c10::Device device)
+    c10::Device device,
+    std::shared_ptr<const Settings> settings)
     : context_(context),
       op_(op),
       keys_(keys),
       arguments_(std::move(arguments)),
       values_(replaceArguments(values, [](size_t) { return at::Tensor(); })),
+      settings_(std::move(settings)),
+      reads_(op.reads(values)),
       device_(device),
       stream_(currentStream(device)) {
   if (op.convolution && device.is_cuda() &&
@@ -151,32 +161,80 @@ Recipe::Recipe(
   }
 }
 
-void Recipe::replay() {
+bool Recipe::replay() {
+  // See Note [Settings].
+  const bool alone = !processHas(*settings_, reads_);
+  const Turn::Claims claimed = claims();
+  const Turn turn(claimed, nullptr, alone);
+  if (!isDue()) {
+    return false;
+  }
   checkReplayable();
   RECORD_FUNCTION("dtr::replay " + op_.name, std::vector<c10::IValue>());
+  bool delivered = false;
+  context_.streams.runExtra(stream_, [&] {
+    Outcome outcome;
+    if (forks_ == context_.forks || device_.is_cuda()) {
+      outcome = compute(alone);
+    } else {
+      // The OpenMP team of the thread that forked is gone, and would be waited
+      // for. A new thread gets a new one.
+      const Unlock unlock;
+      outcome = std::async(std::launch::async, [&] {
+                  const Lock lock;
+                  return compute(alone);
+                }).get();
+    }
+    // Another thread may have set a flag just as the kernel read it.
+    delivered = (alone || processHas(*settings_, reads_)) && deliver(outcome);
+    if (delivered) {
+      context_.on_replay(*this, op_.name, poolOf(device_), outcome.seconds);
+    }
+  });
+  return delivered;
+}
+
+Turn::Claims Recipe::claims() const {
+  Turn::Claims all{{this, /*write=*/true}};
+  for (const Use& use : inputs) {
+    all.push_back(
+        {static_cast<Buffer*>(use.value)->storage(), /*write=*/false});
+  }
+  if (random_state != nullptr && !op_.generator_argument) {
+    all.push_back(
+        {random_state->generator.unsafeGetGeneratorImpl(), /*write=*/true});
+  }
+  return all;
+}
+
+// While we waited for our turn, another thread may have had its own.
+bool Recipe::isDue() const {
+  const auto resident = [](const Use& use) { return use.value->resident(); };
+  return std::all_of(inputs.begin(), inputs.end(), resident) &&
+      std::any_of(outputs.begin(), outputs.end(), isMissing);
+}
+
+Recipe::Outcome Recipe::compute(bool alone) {
   const FlagGuard counted(thread_state.allocating_managed);
   const FlagGuard unseen(thread_state.in_kernel);
-  const SettingsGuard settings(*settings_);
+  const ThreadSettingsGuard settings(*settings_);
   IgnoreWarnings ignore;
   const c10::WarningUtils::WarningHandlerGuard silent(&ignore);
-
-  double seconds = 0;
-  context_.streams.runExtra(stream_, [&] {
-    context_.allocators.of(poolOf(device_)).inMemPool(device_, memPool(), [&] {
-      const std::vector<at::Tensor> arguments = makeArguments();
-      Stack stack =
-          replaceArguments(values_, [&](size_t i) { return arguments[i]; });
-      seconds = run(stack);
-      deliver(arguments, stack);
-    });
+  Outcome outcome;
+  context_.allocators.of(poolOf(device_)).inMemPool(device_, memPool(), [&] {
+    outcome.arguments = makeArguments();
+    outcome.results = replaceArguments(
+        values_, [&](size_t i) { return outcome.arguments[i]; });
+    outcome.seconds = run(outcome.results, alone);
   });
-  context_.on_replay(*this, op_.name, poolOf(device_), seconds);
+  return outcome;
 }
 
 MemPoolId Recipe::memPool() const {
-  const Value* output =
-      *std::find_if(outputs.begin(), outputs.end(), isMissing);
-  return static_cast<const Buffer*>(output)->traits.mem_pool;
+  const auto output = std::find_if(outputs.begin(), outputs.end(), isMissing);
+  return output != outputs.end()
+      ? static_cast<const Buffer*>(*output)->traits.mem_pool
+      : MemPoolId();
 }
 
 void Recipe::checkReplayable() const {
@@ -256,9 +314,9 @@ c10::Storage Recipe::makeWritable(const Argument& argument) {
   return storageOf(std::move(data), bytes, /*resizable=*/true);
 }
 
-double Recipe::run(Stack& stack) {
+double Recipe::run(Stack& stack, bool alone) {
   // Draw from a copy where the operator takes a generator. Otherwise wind the
-  // default one back, which other threads' operators cannot see: they wait.
+  // default one back, which other threads cannot see: it is our turn.
   at::Generator present;
   if (random_state != nullptr) {
     if (const auto index = op_.generator_argument) {
@@ -273,14 +331,29 @@ double Recipe::run(Stack& stack) {
       exchangeState(random_state->generator, present);
     }
   });
-  const Stopwatch stopwatch;
-  if (workspaces == nullptr) {
-    runKernel(op_, keys_, stack);
-  } else {
+  const auto dispatch = [&] {
+    op_.handle.redispatchBoxed(keysBelowOurs(keys_), &stack);
+  };
+  const auto kernel = [&] {
+    if (workspaces == nullptr) {
+      return dispatch();
+    }
     workspaces->replay([&, arguments = stack] {
       stack = arguments;
-      op_.handle.redispatchBoxed(keysBelowOurs(keys_), &stack);
+      dispatch();
     });
+  };
+  const Stopwatch stopwatch;
+  if (alone) {
+    context_.with_others_still([&] {
+      const auto switch_back = c10::make_scope_exit(
+          [&, now = captureSettings()] { setForProcess(*now, reads_); });
+      setForProcess(*settings_, reads_);
+      kernel();
+    });
+  } else {
+    const Unlock unlock;
+    kernel();
   }
   const double seconds = timed ? stopwatch.seconds() : cost;
   // The first run may have paid for more: building a oneDNN primitive, say.
@@ -288,9 +361,8 @@ double Recipe::run(Stack& stack) {
   return seconds;
 }
 
-void Recipe::deliver(
-    const std::vector<at::Tensor>& arguments,
-    const Stack& results) {
+bool Recipe::deliver(const Outcome& outcome) {
+  const auto& [arguments, results, seconds] = outcome;
   c10::SmallVector<const at::Tensor*, 4> returned;
   for (const c10::IValue& result : results) {
     forEachTensor(
@@ -314,13 +386,21 @@ void Recipe::deliver(
         op_.name,
         " gave a result of another size than the first run. Call pin() on its "
         "results, and please report this.");
-    deliveries.emplace_back(
-        static_cast<Buffer*>(outputs[i]),
-        tensor->storage().unsafeGetStorageImpl());
+    auto* buffer = static_cast<Buffer*>(outputs[i]);
+    if (!context_.fingerprints.accepts(
+            *buffer,
+            {tensor->storage().data(),
+             tensor->scalar_type(),
+             tensor->sizes(),
+             op_.name})) {
+      return false;
+    }
+    deliveries.emplace_back(buffer, tensor->storage().unsafeGetStorageImpl());
   }
   for (const auto& [buffer, storage] : deliveries) {
     buffer->setBytes(storage->set_data_ptr({nullptr, storage->device()}));
   }
+  return true;
 }
 
 } // namespace torch::dtr

@@ -8,6 +8,7 @@
 #include <torch/csrc/dtr/replay/Workspaces.h>
 #include <torch/csrc/dtr/storage/Buffer.h>
 #include <torch/csrc/dtr/support/Stopwatch.h>
+#include <torch/csrc/dtr/support/Turn.h>
 
 #include <thread>
 
@@ -40,16 +41,19 @@ struct Geometry {
 
 // The state of a generator before a random operator drew from it.
 struct RandomState {
-  static RandomState before(
+  // The one that a random operator draws from.
+  static at::Generator generatorOf(
       c10::ArrayRef<c10::IValue> arguments,
       c10::Device device);
+  explicit RandomState(at::Generator generator);
 
   at::Generator generator;
   at::Generator state;
 };
 
-// Runs the backend's kernel, with the operators inside it unseen. Returns what
-// a convolution's replay needs; see Note [cuDNN's workspaces].
+// Runs the backend's kernel without the lock, and with the operators inside it
+// unseen. Returns what a convolution's replay needs; see Note [cuDNN's
+// workspaces].
 std::unique_ptr<Workspaces>
 runKernel(const Operator& op, c10::DispatchKeySet keys, Stack& stack);
 
@@ -83,9 +87,10 @@ class Recipe final : public Call {
       c10::DispatchKeySet keys,
       c10::ArrayRef<c10::IValue> values,
       std::vector<Argument> arguments,
-      c10::Device device);
+      c10::Device device,
+      std::shared_ptr<const Settings> settings);
 
-  void replay() override;
+  bool replay() override;
 
   c10::SmallVector<Source, 3> sources;
   std::unique_ptr<RandomState> random_state;
@@ -94,6 +99,12 @@ class Recipe final : public Call {
   bool timed = false;
 
  private:
+  struct Outcome {
+    std::vector<at::Tensor> arguments;
+    Stack results;
+    double seconds;
+  };
+
   template <class Replace>
   Stack replaceArguments(
       c10::ArrayRef<c10::IValue> values,
@@ -103,16 +114,21 @@ class Recipe final : public Call {
   Buffer& inputOf(const Argument& argument) const;
   void checkReplayable() const;
   MemPoolId memPool() const;
+  Turn::Claims claims() const;
+  bool isDue() const;
+  Outcome compute(bool alone);
   // Returns the seconds that it took.
-  double run(Stack& stack);
-  void deliver(const std::vector<at::Tensor>& arguments, const Stack& results);
+  double run(Stack& stack, bool alone);
+  bool deliver(const Outcome& outcome);
 
   ReplayContext& context_;
   const Operator& op_;
   const c10::DispatchKeySet keys_;
   const std::vector<Argument> arguments_;
   const Stack values_;
-  const std::shared_ptr<const Settings> settings_ = captureSettings();
+  const std::shared_ptr<const Settings> settings_;
+  const Reads reads_;
+  const uint32_t forks_ = context_.forks;
   const c10::Device device_;
   std::optional<c10::Stream> stream_;
   // Set if the algorithm is remembered by one thread only.

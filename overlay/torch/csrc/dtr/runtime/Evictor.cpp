@@ -15,17 +15,44 @@ void Evictor::makeRoom(Pool pool, size_t bytes, size_t slack) {
       const int64_t over = used + static_cast<int64_t>(bytes) - limit;
       const bool possible = bytes <= static_cast<size_t>(limit);
       if (possible && over + static_cast<int64_t>(slack) > 0 &&
-          evictSome(pool, over + slack)) {
+          evictSome(pool, over + slack, over > 0 ? Need::Any : Need::Spare)) {
         continue;
       }
       if (possible && over <= 0) {
         break;
       }
-      if (!possible || !storages_.history.freeOrphans(over)) {
+      if (possible && storages_.history.freeOrphans(over)) {
+        continue;
+      }
+      if (!budget->lingers || !giveUpLingering()) {
         refuse(storages_, pool, limit, used, bytes);
       }
+      break;
     }
   }
+}
+
+size_t Evictor::hostSlack(size_t bytes) {
+  const int64_t slack = ledger_.historySlack();
+  if (limits_.awaits_backward || storages_.graph.evictedBytes(0) > 0) {
+    return std::min(slack + ledger_.codeSlack(), limits_.least(0) / 4);
+  }
+  if (slack == 0) {
+    return 0;
+  }
+  // No backward pass is due, and the tensors fit. To evict one for the sake of
+  // the history would be the first and only use of that history.
+  const auto [used, limit] = ledger_.tightest(0);
+  if (limit && used + int64_t(bytes) + slack > *limit) {
+    storages_.history.dropIfLong();
+  }
+  return 0;
+}
+
+bool Evictor::giveUpLingering() {
+  Budget* budget = limits_.lingering();
+  return budget != nullptr && !thread_state.settling &&
+      !std::exchange(budget->lifted, true);
 }
 
 bool Evictor::evictSome(Pool pool, size_t bytes, Need need) {
@@ -46,6 +73,9 @@ bool Evictor::evict(Value& value) {
   const bool live = value.live();
   const Pool pool = value.pool;
   const uint64_t id = static_cast<Buffer&>(value).id;
+  if (value.state == State::Evictable && value.locks == 0) {
+    fingerprints_.take(static_cast<Buffer&>(value));
+  }
   const bool evicted = storages_.graph.evict(value);
   if (evicted && live) {
     observers_.tell(&Observer::evicted, pool, id);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <torch/csrc/dtr/core/Policy.h>
+#include <torch/csrc/dtr/replay/Fingerprints.h>
 #include <torch/csrc/dtr/runtime/Ledger.h>
 #include <torch/csrc/dtr/runtime/Observer.h>
 #include <torch/csrc/dtr/storage/Storages.h>
@@ -19,11 +20,13 @@ class Evictor {
  public:
   Evictor(
       Storages& storages,
+      Fingerprints& fingerprints,
       const Limits& limits,
       const Ledger& ledger,
       Observers& observers)
       : policy(storages.graph),
         storages_(storages),
+        fingerprints_(fingerprints),
         limits_(limits),
         ledger_(ledger),
         observers_(observers) {}
@@ -31,6 +34,11 @@ class Evictor {
   // Evicts until `bytes` more fit, and `slack` beyond if it can. Throws
   // OutOfMemoryError if they do not fit.
   void makeRoom(Pool pool, size_t bytes, size_t slack = 0);
+  // The slack to leave on the host for the history and for code, beside `bytes`
+  // more.
+  size_t hostSlack(size_t bytes);
+  // Returns whether there was a limit to give up. See Note [After the block].
+  bool giveUpLingering();
   // Evicts at least `bytes` if it can. Returns whether it evicted anything.
   bool evictSome(Pool pool, size_t bytes, Need need = Need::Any);
   bool evict(Value& value);
@@ -40,6 +48,7 @@ class Evictor {
 
  private:
   Storages& storages_;
+  Fingerprints& fingerprints_;
   const Limits& limits_;
   const Ledger& ledger_;
   Observers& observers_;

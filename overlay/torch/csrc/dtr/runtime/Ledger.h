@@ -2,14 +2,18 @@
 
 #include <torch/csrc/dtr/runtime/Limits.h>
 #include <torch/csrc/dtr/storage/History.h>
+#include <torch/csrc/dtr/support/Stopwatch.h>
 
 namespace torch::dtr {
 
 // The bytes that count against each budget. Needs the runtime's lock.
 class Ledger {
  public:
-  Ledger(const Allocators& allocators, const Limits& limits, const Graph& graph)
-      : allocators_(allocators), limits_(limits), graph_(graph) {}
+  Ledger(
+      const Allocators& allocators,
+      const Limits& limits,
+      const History& history)
+      : allocators_(allocators), limits_(limits), history_(history) {}
 
   int64_t used(Pool pool) const {
     return allocators_.of(pool).usedBytes(pool);
@@ -23,34 +27,23 @@ class Ledger {
     std::optional<int64_t> limit;
   };
   // By the open budget that has the least room in the pool.
-  Usage tightest(Pool pool) const {
-    Usage usage{used(pool), std::nullopt};
-    for (const auto& budget : limits_.open) {
-      const int64_t own = used(pool, *budget);
-      const int64_t limit = budget->limit(pool);
-      if (limit != kUnlimited &&
-          (!usage.limit || limit - own < *usage.limit - usage.bytes)) {
-        usage = {own, limit};
-      }
-    }
-    return usage;
-  }
+  Usage tightest(Pool pool) const;
 
   // The records of many small calls, ours and autograd's, are host memory too.
   // This is the room to leave for them, so that the process keeps to the limit.
-  int64_t hostSlack() const {
-    const int64_t limit = limits_.least(0);
-    const int64_t records = graph_.callCount() * kBytesPerCall;
-    const int64_t tolerated = std::max(limit / 128, kToleratedRecordBytes);
-    return std::clamp<int64_t>(records - tolerated, 0, limit / 4);
+  int64_t historySlack() const {
+    return std::min<int64_t>(history_.bytes(), limits_.least(0) / 4);
   }
+  // So is the code of the libraries that a first step pages in.
+  int64_t codeSlack() const;
+  static int64_t mappedBytes();
 
  private:
-  static constexpr int64_t kToleratedRecordBytes = 256 << 10;
-
   const Allocators& allocators_;
   const Limits& limits_;
-  const Graph& graph_;
+  const History& history_;
+  mutable int64_t mapped_ = 0;
+  mutable Stopwatch mapped_age_;
 };
 
 } // namespace torch::dtr

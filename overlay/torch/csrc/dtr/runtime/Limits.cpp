@@ -9,10 +9,9 @@ namespace torch::dtr {
 void Limits::update() {
   bool block_open = checking_ = deterministic_ = false;
   small_bytes_ = kSmallBytes;
+  lingering_ = nullptr;
   for (const auto& budget : open) {
-    if (budget->lifted) {
-      continue;
-    }
+    lingering_ = budget->lingers ? budget.get() : lingering_;
     block_open |= budget->is_block;
     checking_ |= budget->check;
     deterministic_ |= budget->deterministic;

@@ -26,7 +26,11 @@ struct Budget {
 
   // Host memory that was counted before the block began.
   int64_t host_base = 0;
-  // Its limits and its peak have ended, but not yet its counts.
+  // And the pages of files that were resident.
+  int64_t mapped_base = 0;
+  // Its block has ended; and since then, its limits have been given up. See
+  // Note [After the block].
+  bool lingers = false;
   bool lifted = false;
 };
 
@@ -39,6 +43,9 @@ class Limits {
 
   bool blockOpen() const {
     return block_open_.load(std::memory_order_relaxed);
+  }
+  Budget* lingering() const {
+    return lingering_;
   }
   bool checking() const {
     return checking_;
@@ -56,11 +63,15 @@ class Limits {
   // Outermost first.
   std::vector<std::shared_ptr<Budget>> open;
   bool ignore_small = true;
+  // Parameters have been used with gradients on, and no backward pass has ended
+  // since.
+  bool awaits_backward = false;
 
  private:
   static constexpr size_t kSmallBytes = 256;
 
   std::atomic<bool> block_open_{false};
+  Budget* lingering_ = nullptr;
   bool checking_ = false;
   bool deterministic_ = false;
   size_t small_bytes_ = kSmallBytes;

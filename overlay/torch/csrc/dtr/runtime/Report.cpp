@@ -72,6 +72,15 @@ void refuse(
       ", or use a smaller batch.");
 }
 
+void warnOfGivingUp() {
+  TORCH_WARN(
+      "torch.dtr: the block has ended, and what is now computed from its "
+      "tensors "
+      "does not fit its budget. There is no limit from here on. To get an "
+      "error "
+      "that says what is needed, put this code inside the block.");
+}
+
 void warnOfThrashing(Pool pool, int64_t limit, int64_t demand, double factor) {
   TORCH_WARN(
       "torch.dtr: with a budget of ",

@@ -14,6 +14,9 @@ namespace torch::dtr {
     int64_t used,
     size_t bytes);
 
+// See Note [After the block].
+void warnOfGivingUp();
+
 // Replays take `factor` times the work, where `demand` would need none.
 void warnOfThrashing(Pool pool, int64_t limit, int64_t demand, double factor);
 

@@ -20,11 +20,12 @@ class Runtime {
   void activate();
 
   void open(std::shared_ptr<Budget> budget);
-  // Closing the last block makes all that it managed ordinary again.
   void close(const std::shared_ptr<Budget>& budget);
+  // Makes what the last block managed ordinary, if the time has come. See Note
+  // [After the block].
+  void settleIfDue();
 
-  // A child cannot replay: OpenMP and CUDA do not survive a fork.
-  void beforeFork();
+  // The child has no budget, and replays what it reads.
   void afterForkInChild();
   // Does what is unsafe in the middle of an update.
   void beforeUnlock();
@@ -40,16 +41,22 @@ class Runtime {
   Streams streams;
   History history{graph};
   Storages storages{graph, history, streams, allocators};
-  ReplayContext replays{graph, streams, allocators};
+  Fingerprints fingerprints{allocators};
+  ReplayContext replays{graph, streams, allocators, fingerprints};
   Limits limits;
-  Ledger ledger{allocators, limits, graph};
-  Evictor evictor{storages, limits, ledger, observers};
+  Ledger ledger{allocators, limits, history};
+  Evictor evictor{storages, fingerprints, limits, ledger, observers};
 
  private:
+  void endLingering();
+  void remove(const Budget* budget);
   void setActive(bool active);
   void budgetsChanged();
 
   std::atomic<bool> active_{false};
+  bool settling_ = false;
+  // After a failure to settle, the evicted bytes at which to try again.
+  size_t retry_below_ = SIZE_MAX;
 };
 
 } // namespace torch::dtr

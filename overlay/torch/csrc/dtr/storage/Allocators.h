@@ -4,6 +4,7 @@
 #include <c10/util/FunctionRef.h>
 #include <torch/csrc/dtr/core/Node.h>
 
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -19,6 +20,8 @@ inline std::string nameOf(Pool pool) {
 
 // Names a torch.cuda.MemPool. The default pool is all zeros.
 using MemPoolId = std::pair<unsigned long long, unsigned long long>;
+
+constexpr size_t kSampleBytes = 512;
 
 // What the runtime asks of our allocator for one kind of device.
 class AllocatorHooks {
@@ -37,6 +40,11 @@ class AllocatorHooks {
   virtual void
   inMemPool(c10::Device, MemPoolId, c10::function_ref<void()> work) {
     work();
+  }
+  // Queues, on a GPU's current stream, a copy to the host of kSampleBytes from
+  // all over a block. Null if it cannot.
+  virtual std::shared_ptr<const char> sample(const void*, size_t) {
+    return nullptr;
   }
 
  protected:

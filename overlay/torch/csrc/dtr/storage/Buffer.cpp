@@ -134,12 +134,13 @@ Buffer::Buffer(c10::DataPtr data, size_t bytes)
   exchangeBytes(std::move(data));
 }
 
-Buffer::Buffer(const c10::Storage& storage)
+Buffer::Buffer(const c10::Storage& storage, bool in_use)
     : Buffer(
           std::move(pointerOf(*storage.unsafeGetStorageImpl())),
           storage.nbytes()) {
   storage_ = storage.unsafeGetStorageImpl();
   weak_storage_ = storage.getWeakStorageImpl();
+  accesses_ = in_use;
   install();
 }
 

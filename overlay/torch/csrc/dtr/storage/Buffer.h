@@ -43,6 +43,16 @@ struct Traits {
   bool raced = false;
 };
 
+// Of a value, as it was evicted. See Note [Fingerprints].
+struct Fingerprint {
+  // On a GPU.
+  std::shared_ptr<const char> sample;
+  // On the host.
+  uint64_t hash = 0;
+  uint32_t epoch = 0;
+  uint16_t stride = 0;
+};
+
 // Note [Watching a storage]
 // ~~~~~~~~~~~~~~~~~~~~~~~~~
 // Tensors are left as they are; all state hangs on the storage, so views need
@@ -59,8 +69,8 @@ class Buffer final : public Value {
  public:
   // Memory that belongs to no storage.
   Buffer(c10::DataPtr data, size_t bytes);
-  // Starts watching.
-  explicit Buffer(const c10::Storage& storage);
+  // Starts watching. With `in_use`, as if after beginAccess().
+  Buffer(const c10::Storage& storage, bool in_use);
   ~Buffer() override;
 
   // False for memory that others can write without going through the storage.
@@ -119,6 +129,9 @@ class Buffer final : public Value {
   const std::optional<c10::Stream> stream;
   // A raw write may have changed it before we could take a copy.
   bool lost = false;
+  // Whether its recipe sets every byte.
+  bool comparable = false;
+  Fingerprint fingerprint;
 
  private:
   static void onDeath(void* buffer);

@@ -1,19 +1,25 @@
 #include <torch/csrc/dtr/storage/History.h>
 
 #include <c10/util/ScopeExit.h>
+#include <malloc.h>
 
 namespace torch::dtr {
 namespace {
 
-// The bookkeeping of a history counts as a burden beyond this many calls.
-constexpr size_t kLongHistory = 1 << 18;
+// From so many calls for one live value, a history is a chain and no graph.
+constexpr size_t kLongTail = 32;
+constexpr size_t kCallsWorthTrimming = 1 << 14;
 
 } // namespace
 
 void History::restore(const std::vector<Value*>& values) {
+  on_restoring();
   try {
     graph_.restore(values);
   } catch (const NoProgress& error) {
+    if (on_stuck()) {
+      return restore(values);
+    }
     C10_THROW_ERROR(
         OutOfMemoryError,
         c10::str("torch.dtr: the budget is too small: ", error.what()) +
@@ -22,12 +28,10 @@ void History::restore(const std::vector<Value*>& values) {
   on_restored();
 }
 
-void History::restoreAll(
-    c10::function_ref<bool(const Buffer&)> filter,
-    bool seal) {
+void History::drop(std::optional<Owner> owner) {
   std::vector<Value*> values;
   for (Value* value : graph_.replayable()) {
-    if (filter(static_cast<const Buffer&>(*value))) {
+    if (!owner || static_cast<Buffer*>(value)->traits.owner == *owner) {
       // Lock all before refreshing any, which may change the history.
       ++value->locks;
       values.push_back(value);
@@ -47,19 +51,11 @@ void History::restoreAll(
   }
   restore(live);
   for (Value* value : live) {
-    // Unless a signal handler has written to it meanwhile.
-    if (seal && value->live()) {
-      this->seal(*value);
+    // Unless another thread has written to it meanwhile.
+    if (value->state == State::Evictable) {
+      seal(*value);
     }
   }
-}
-
-void History::drop(std::optional<Owner> owner) {
-  restoreAll(
-      [&](const Buffer& buffer) {
-        return !owner || buffer.traits.owner == *owner;
-      },
-      /*seal=*/true);
 }
 
 // Note [History is bounded]
@@ -67,19 +63,19 @@ void History::drop(std::optional<Owner> owner) {
 // State that passes from step to step (a hidden state, a running average) would
 // keep alive the calls of every step before, and with them a copy of every
 // weight as it was. So once the history holds more memory than evicting all of
-// its tensors would free, it is worth less than nothing, and we drop it.
+// its tensors would free, it is worth less than nothing, and we drop it. Where
+// only a part of it is so, a long loop beside a model, that part is cut off.
 void History::dropIfHeavy(const Buffer* to_copy) {
-  size_t burden = graph_.orphanBytes();
+  size_t burden = graph_.orphanBytes() + bytes();
   if (to_copy != nullptr && to_copy->producer == nullptr &&
       to_copy->uses != nullptr) {
-    burden += to_copy->bytes;
+    burden += to_copy->footprint();
   }
-  if (graph_.callCount() > kLongHistory) {
-    burden += graph_.callCount() * kBytesPerCall;
-  }
-  if (burden <= std::max(graph_.replayableBytes(), min_burden_) ||
-      graph_.replayable().empty() || !bounded_) {
+  if (graph_.replayable().empty() || !bounded_) {
     return;
+  }
+  if (burden <= std::max(graph_.replayableBytes(), min_burden_)) {
+    return cutTails();
   }
   try {
     drop();
@@ -89,17 +85,53 @@ void History::dropIfHeavy(const Buffer* to_copy) {
   }
 }
 
+void History::dropIfLong() {
+  if (bounded_ &&
+      graph_.callCount() >= kLongTail * graph_.replayable().size()) {
+    sealResident();
+  }
+}
+
+void History::returnMemory() {
+  if (std::exchange(most_calls_, 0) >= kCallsWorthTrimming) {
+    malloc_trim(0);
+  }
+}
+
 // The last resort. What is resident now is needed now, so keeping it costs
 // nothing yet.
 bool History::freeOrphans(size_t wanted) {
   const size_t before = graph_.orphanBytes();
+  if (before >= wanted) {
+    sealResident();
+  }
+  return graph_.orphanBytes() < before;
+}
+
+// It walks the whole history, so only once that has grown by half.
+void History::cutTails() {
+  const size_t calls = graph_.callCount();
+  most_calls_ = std::max(most_calls_, calls);
+  calls_at_cut_ = std::min(calls_at_cut_, calls);
+  if (calls < calls_at_cut_ + std::max(calls_at_cut_ / 2, 4 * kFreeCalls)) {
+    return;
+  }
+  const auto least = [](const Value& value) {
+    return std::max(kFreeCalls, value.bytes / kBytesPerCall);
+  };
+  for (Value* value : graph_.withLongTails(least)) {
+    seal(*value);
+  }
+  calls_at_cut_ = graph_.callCount();
+}
+
+void History::sealResident() {
   const std::vector<Value*>& values = graph_.replayable();
-  for (size_t slot = values.size(); slot-- > 0 && before >= wanted;) {
+  for (size_t slot = values.size(); slot-- > 0;) {
     if (slot < values.size() && values[slot]->resident()) {
       seal(*values[slot]);
     }
   }
-  return graph_.orphanBytes() < before;
 }
 
 void History::seal(Value& value) {

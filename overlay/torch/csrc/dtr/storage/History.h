@@ -7,6 +7,8 @@ namespace torch::dtr {
 
 // The host memory of a recorded call, with its share of autograd's graph.
 constexpr size_t kBytesPerCall = 1024;
+// So many calls are too few to count.
+constexpr size_t kFreeCalls = 256;
 
 // Uses the recorded calls to get values back, and drops them once they are a
 // burden. Every method needs the runtime's lock.
@@ -16,12 +18,19 @@ class History {
 
   // Graph::restore, with its failure as an OutOfMemoryError.
   void restore(const std::vector<Value*>& values);
-  // Restores the live buffers that pass the filter, and keeps them if `seal`.
-  void restoreAll(c10::function_ref<bool(const Buffer&)> filter, bool seal);
   // Restores and keeps what is replayable, of one owner or of all.
   void drop(std::optional<Owner> owner = std::nullopt);
   // See Note [History is bounded]. `to_copy` is about to be written.
   void dropIfHeavy(const Buffer* to_copy = nullptr);
+  // The memory of the recorded calls that counts.
+  size_t bytes() const {
+    return (std::max(graph_.callCount(), kFreeCalls) - kFreeCalls) *
+        kBytesPerCall;
+  }
+  // Drops it if it is many calls for few values, all of them resident.
+  void dropIfLong();
+  // Gives the system what a large history has left in the heap.
+  void returnMemory();
   // Keeps what is resident, if that may free `wanted` bytes of old values that
   // only recipes hold. Returns whether it freed any.
   bool freeOrphans(size_t wanted);
@@ -30,15 +39,23 @@ class History {
     min_burden_ = 0;
   }
 
+  std::function<void()> on_restoring;
   std::function<void()> on_restored;
+  // Replays make no progress. Returns whether it has made room for them.
+  std::function<bool()> on_stuck;
 
  private:
+  void cutTails();
+  void sealResident();
   void seal(Value& value);
 
   Graph& graph_;
   bool bounded_ = true;
   // Raised when dropping the history fails, so as not to try at every call.
   size_t min_burden_ = 0;
+  // The calls after the last cut, or the fewest since; and the most ever.
+  size_t calls_at_cut_ = 0;
+  size_t most_calls_ = 0;
 };
 
 } // namespace torch::dtr

@@ -1,6 +1,6 @@
 #include <torch/csrc/dtr/storage/Storages.h>
 
-#include <torch/csrc/dtr/support/Lock.h>
+#include <torch/csrc/dtr/storage/Hold.h>
 
 #include <algorithm>
 
@@ -34,8 +34,17 @@ Exposure Storages::exposureOf(c10::StorageImpl* storage) const {
 }
 
 Buffer& Storages::watch(const c10::Storage& storage, Traits traits) {
-  auto& buffer =
-      static_cast<Buffer&>(graph.add(std::make_unique<Buffer>(storage)));
+  // Another thread's kernel may be reading it, and must not trip the wire.
+  const std::vector<Hold*> holds =
+      Turn::otherHoldsOf(storage.unsafeGetStorageImpl());
+  auto& buffer = static_cast<Buffer&>(
+      graph.add(std::make_unique<Buffer>(storage, !holds.empty())));
+  for (Hold* hold : holds) {
+    hold->add(&buffer);
+  }
+  if (!holds.empty()) {
+    buffer.endAccess();
+  }
   buffers_[buffer.storage()] = &buffer;
   setOwner(buffer, traits.owner);
   buffer.traits = traits;
@@ -75,9 +84,10 @@ void Storages::detach(Buffer& buffer) {
 
 Buffer* Storages::pin(c10::StorageImpl* storage, const char* reason, Pin pin) {
   Hold hold(*this);
-  Buffer* buffer = hold.add(storage);
+  hold.want(storage, /*write=*/false);
+  hold.take();
+  Buffer* buffer = hold[0];
   if (buffer != nullptr) {
-    hold.restore();
     keep(*buffer, reason, pin);
   }
   claimRecent(storage->_mutable_data_ptr_no_checks().get());
@@ -91,13 +101,15 @@ void Storages::keep(Buffer& buffer, const char* reason, Pin pin) {
 }
 
 void Storages::handOut(c10::StorageImpl* storage, Exposure exposure) {
-  Hold hold(*this);
-  Buffer* buffer = hold.add(storage);
-  const Owner owner = ownerOf(storage);
-  if (buffer != nullptr) {
-    hold.restore();
+  if (const Buffer* buffer = find(storage)) {
     history.dropIfHeavy(buffer);
-    detach(*buffer);
+  }
+  Hold hold(*this);
+  hold.want(storage, /*write=*/true);
+  hold.take();
+  const Owner owner = ownerOf(storage);
+  if (hold[0] != nullptr) {
+    detach(*hold[0]);
   }
   streams.catchUp(storage->device());
   mark(storage, exposure, owner);
@@ -123,8 +135,7 @@ void Storages::forget(c10::StorageImpl* storage, Buffer& buffer) {
 void Storages::transfer(Owner from, Owner to) {
   for (auto& [storage, buffer] : buffers_) {
     if (buffer->traits.owner == from) {
-      // What could not be restored has to stay in our care.
-      setOwner(*buffer, buffer->producer != nullptr ? Owner::User : to);
+      setOwner(*buffer, to);
     }
   }
   for (auto& [storage, mark] : marks_) {
@@ -137,7 +148,8 @@ void Storages::transfer(Owner from, Owner to) {
 void Storages::prune() {
   std::vector<c10::StorageImpl*> unread;
   for (const auto& [storage, buffer] : buffers_) {
-    if (buffer->traits.owner == Owner::Nobody && buffer->uses == nullptr) {
+    if (buffer->traits.owner == Owner::Nobody && buffer->uses == nullptr &&
+        buffer->locks == 0) {
       unread.push_back(storage);
     }
   }
@@ -176,6 +188,13 @@ bool Storages::anyManaged() {
     user_marks_.pop_back();
   }
   return false;
+}
+
+bool Storages::anyReplayable(Owner owner) const {
+  const std::vector<Value*>& values = graph.replayable();
+  return std::any_of(values.begin(), values.end(), [&](const Value* value) {
+    return static_cast<const Buffer*>(value)->traits.owner == owner;
+  });
 }
 
 std::vector<Buffer*> Storages::buffers() const {
@@ -259,44 +278,6 @@ void Storages::setOwner(Buffer& buffer, Owner owner) {
   managed_count_ +=
       (owner != Owner::Nobody) - (buffer.traits.owner != Owner::Nobody);
   buffer.traits.owner = owner;
-}
-
-Hold::~Hold() {
-  if (buffers_.empty()) {
-    return;
-  }
-  Lock lock;
-  for (Buffer* buffer : buffers_) {
-    buffer->endAccess();
-    storages_.graph.unlock(*buffer);
-  }
-}
-
-Buffer* Hold::add(c10::StorageImpl* storage) {
-  Buffer* buffer = storages_.find(storage);
-  if (buffer != nullptr) {
-    buffers_.push_back(buffer);
-    storages_.graph.lock(*buffer);
-    buffer->beginAccess();
-  }
-  return buffer;
-}
-
-void Hold::restore() {
-  std::vector<Value*> missing;
-  for (Buffer* buffer : buffers_) {
-    if (buffer->live() && !buffer->resident()) {
-      missing.push_back(buffer);
-    }
-  }
-  if (!missing.empty()) {
-    storages_.history.restore(missing);
-  }
-  // See Note [Streams].
-  for (Buffer* buffer : buffers_) {
-    storages_.streams.catchUp(buffer->device());
-    buffer->noteReader();
-  }
 }
 
 } // namespace torch::dtr

@@ -72,6 +72,7 @@ class Storages {
   bool isFresh(const c10::Storage& storage);
   // Whether a managed storage lives, watched or handed out.
   bool anyManaged();
+  bool anyReplayable(Owner owner) const;
   std::vector<Buffer*> buffers() const;
 
   // Factories are an unseen `empty` followed by a fill. These tell such a
@@ -123,24 +124,6 @@ class Storages {
   size_t sweep_at_ = 0;
   std::array<Recent, 8> recent_{};
   size_t next_recent_ = 0;
-};
-
-// Keeps buffers in memory, with their tripwires off, for a scope.
-class Hold {
- public:
-  explicit Hold(Storages& storages) : storages_(storages) {}
-  Hold(const Hold&) = delete;
-  Hold& operator=(const Hold&) = delete;
-  ~Hold();
-
-  // These two need the runtime's lock. add() returns null if not watched.
-  Buffer* add(c10::StorageImpl* storage);
-  // Makes them ready for the current stream.
-  void restore();
-
- private:
-  Storages& storages_;
-  c10::SmallVector<Buffer*, 6> buffers_;
 };
 
 } // namespace torch::dtr

@@ -3,6 +3,7 @@
 #include <torch/csrc/dtr/support/Lock.h>
 
 #include <mutex>
+#include <utility>
 
 namespace torch::dtr {
 namespace {
@@ -10,6 +11,13 @@ namespace {
 // Not a recursive_mutex, whose owner has another thread id after a fork.
 std::mutex mutex;
 thread_local int depth = 0;
+int unlocks = 0;
+thread_local int own_unlocks = 0;
+
+PyThreadState* releaseGil() {
+  return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread()
+                                                  : nullptr;
+}
 
 } // namespace
 
@@ -17,8 +25,7 @@ void Lock::acquire() {
   if (tryAcquire()) {
     return;
   }
-  PyThreadState* state =
-      Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+  PyThreadState* state = releaseGil();
   mutex.lock();
   depth = 1;
   if (state != nullptr) {
@@ -45,6 +52,31 @@ void Lock::release() {
 
 bool Lock::heldByThisThread() {
   return depth > 0;
+}
+
+Unlock::Unlock() : depth_(std::exchange(depth, 0)) {
+  ++unlocks;
+  ++own_unlocks;
+  mutex.unlock();
+  python_ = releaseGil();
+}
+
+Unlock::~Unlock() {
+  if (python_ != nullptr) {
+    PyEval_RestoreThread(static_cast<PyThreadState*>(python_));
+  }
+  Lock::acquire();
+  depth = depth_;
+  --unlocks;
+  --own_unlocks;
+}
+
+bool Unlock::any() {
+  return unlocks > 0;
+}
+
+void Unlock::forgetOtherThreads() {
+  unlocks = own_unlocks;
 }
 
 bool isPythonThread() {

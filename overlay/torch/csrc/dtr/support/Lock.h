@@ -4,14 +4,14 @@ namespace torch::dtr {
 
 // Note [The runtime's lock]
 // ~~~~~~~~~~~~~~~~~~~~~~~~~
-// One recursive lock guards all state of the runtime. It is held while an ATen
-// kernel runs, so that no other thread can evict its arguments or draw from its
-// generator. It is never held around code that may wait for another thread:
-// custom operators and collectives.
+// One recursive lock guards all state of the runtime. It is given up around
+// whatever takes long or may wait for another thread: kernels, replayed or not,
+// custom operators and signal handlers. So any restore lets other threads in.
+// Note [Turns] says what keeps them from a running kernel's memory.
 //
-// Its holder may need the GIL (a deleter, a signal handler), and a thread with
-// the GIL may need the lock (a tensor dies). So a thread that has to wait for
-// the lock lets go of the GIL meanwhile.
+// Its holder may need the GIL (a deleter), and a thread with the GIL may need
+// the lock (a tensor dies). So a thread that has to wait for the lock lets go
+// of the GIL meanwhile.
 class Lock {
  public:
   Lock() {
@@ -30,6 +30,23 @@ class Lock {
 
   // Called before the outermost release.
   static inline void (*before_release)() = nullptr;
+};
+
+// Gives up the lock, however often this thread holds it, and the GIL.
+class Unlock {
+ public:
+  Unlock();
+  Unlock(const Unlock&) = delete;
+  Unlock& operator=(const Unlock&) = delete;
+  ~Unlock();
+
+  // Whether any thread is in the middle of something. Needs the lock.
+  static bool any();
+  static void forgetOtherThreads();
+
+ private:
+  int depth_;
+  void* python_;
 };
 
 // Whether Python code runs, or has run, on this thread.

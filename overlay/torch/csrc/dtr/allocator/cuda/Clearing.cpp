@@ -102,6 +102,9 @@ bool Clearing::clear(const BlockMap::Window& window) {
     if (buffer == nullptr) {
       continue;
     }
+    if (!buffer->resident()) {
+      return false;
+    }
     const bool unused = buffer->canMove();
     graph.lock(*buffer);
     const auto unlock = c10::make_scope_exit([&] { graph.unlock(*buffer); });
@@ -122,6 +125,10 @@ bool Clearing::clear(const BlockMap::Window& window) {
     });
     buffer->dropBytes();
     buffer->setBytes(std::move(target));
+    if (buffer->data() == block) {
+      // Its storage is dying on another thread, which waits for the lock.
+      return false;
+    }
   }
   return !window.blocks.empty();
 }

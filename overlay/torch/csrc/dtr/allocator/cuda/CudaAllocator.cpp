@@ -7,6 +7,7 @@
 #include <torch/csrc/dtr/allocator/cuda/MemPools.h>
 #include <torch/csrc/dtr/allocator/cuda/Placement.h>
 #include <torch/csrc/dtr/allocator/cuda/Rounding.h>
+#include <torch/csrc/dtr/allocator/cuda/Samples.h>
 #include <torch/csrc/dtr/allocator/cuda/Tally.h>
 #include <torch/csrc/dtr/replay/Workspaces.h>
 #include <torch/csrc/dtr/support/Lock.h>
@@ -38,6 +39,10 @@ class CudaAllocator final : public ForwardingCudaAllocator,
       MemPoolId pool,
       c10::function_ref<void()> work) override {
     pools_.force(*inner, device.index(), pool, work);
+  }
+
+  std::shared_ptr<const char> sample(const void* data, size_t bytes) override {
+    return sampleOnDevice(data, bytes);
   }
 
   void install() {

@@ -5,13 +5,13 @@
 
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/util/llvmMathExtras.h>
-#include <torch/version.h>
+#include <torch/csrc/dtr/support/Version.h>
 
 namespace torch::dtr {
 namespace {
 
 using CudaConfig = c10::cuda::CUDACachingAllocator::CUDAAllocatorConfig;
-#if TORCH_VERSION_MINOR >= 10
+#if DTR_TORCH_AT_LEAST(2, 10)
 using Config = c10::CachingAllocator::AcceleratorAllocatorConfig;
 #else
 using Config = CudaConfig;
@@ -20,7 +20,7 @@ using Config = CudaConfig;
 constexpr size_t kLeastBlock = 512;
 
 size_t largeSegment() {
-#if TORCH_VERSION_MINOR >= 11
+#if DTR_TORCH_AT_LEAST(2, 11)
   return Config::large_segment_size();
 #else
   return 20 << 20;
