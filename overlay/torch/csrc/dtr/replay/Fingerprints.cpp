@@ -19,8 +19,10 @@ constexpr size_t kLine = 64;
 // What a host value gets at the least: so many lines, and one in so many.
 constexpr size_t kLeastLines = 16;
 constexpr size_t kMostStride = 251;
-// Replays that must agree before the value counts as changed.
+// A value has changed if so many replays in a row agree. The first few may not,
+// from intermediates that were made at different times.
 constexpr int kAgreeing = 4;
+constexpr int kMostReplays = 12;
 
 // Of every `stride`th line, and the last bytes.
 uint64_t hashOf(const void* data, size_t bytes, size_t stride) {
@@ -141,15 +143,17 @@ bool Fingerprints::accepts(Buffer& buffer, const Result& result) {
     return true;
   }
   const uint64_t hash = hashOf(result.data, buffer.bytes, print.stride);
-  if (hash == print.hash && doubts_.count(buffer.id) == 0) {
+  if (hash == print.hash) {
     return true;
   }
-  auto& [other, times] = doubts_.try_emplace(buffer.id, hash, 0).first->second;
-  if (hash != other) {
+  Doubt& doubt = doubts_[buffer.id];
+  doubt.agreeing =
+      std::exchange(doubt.hash, hash) == hash ? doubt.agreeing + 1 : 1;
+  TORCH_CHECK(doubt.agreeing < kAgreeing, describe(buffer, result));
+  if (++doubt.replays == kMostReplays) {
     ++epoch_;
     return true;
   }
-  TORCH_CHECK(++times < kAgreeing, describe(buffer, result));
   return false;
 }
 

@@ -63,14 +63,20 @@ class Fingerprints {
     c10::Event arrived{c10::kCUDA};
   };
 
+  struct Doubt {
+    uint64_t hash = 0;
+    int agreeing = 0;
+    int replays = 0;
+  };
+
   void compareArrived(bool wait);
 
   const Allocators& allocators_;
   double seconds_ = 0;
   // Fingerprints of an earlier one follow from a kernel that proved unsteady.
   uint32_t epoch_ = 1;
-  // By buffer: another hash, and how many replays in a row have given it.
-  std::map<uint64_t, std::pair<uint64_t, int>> doubts_;
+  // By the id of the buffer.
+  std::map<uint64_t, Doubt> doubts_;
   std::deque<Comparison> pending_;
 };
 
