@@ -1,6 +1,7 @@
 """What the tests of ways to train share: a small network, and a budget that bites on it."""
 
 import contextlib
+import functools
 import gc
 import os
 
@@ -8,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from support import assert_matches_stock, seed
 from torch import nn
+
+import zoo
 
 NEVER_REACHED = "1024GiB"
 BATCH, WIDTH = 256, 16
@@ -37,10 +40,14 @@ def state_of(model):
     return model.state_dict(), {name: p.grad for name, p in model.named_parameters()}
 
 
+_take_workspaces_once = functools.cache(torch.enable_grad()(zoo.take_workspaces))
+
+
 def held_outside(device):
     """What a budget counts before its block allocates: on CUDA, all that is on the device."""
     if device == "cpu":
         return 0
+    _take_workspaces_once(device)
     gc.collect()
     return torch.cuda.memory_allocated()
 

@@ -79,7 +79,9 @@ STUB(
     case CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG:
       *descriptors[0] = *descriptor;
       break;
+#if CUDNN_VERSION >= 90200
     case CUDNN_ATTR_ENGINECFG_WORKSPACE_SIZE:
+#endif
     case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
       *number = descriptor->engine == 0 ? settings().workspace : 0;
       break;
