@@ -66,7 +66,9 @@ void History::drop(std::optional<Owner> owner) {
 // its tensors would free, it is worth less than nothing, and we drop it. Where
 // only a part of it is so, a long loop beside a model, that part is cut off.
 void History::dropIfHeavy(const Buffer* to_copy) {
-  size_t burden = graph_.orphanBytes() + bytes();
+  // Records never make a budget refuse, and kept tensors may. So where many
+  // values share the history, its records have to outweigh them by far.
+  size_t burden = graph_.orphanBytes() + (isLong() ? bytes() : bytes() / 8);
   if (to_copy != nullptr && to_copy->producer == nullptr &&
       to_copy->uses != nullptr) {
     burden += to_copy->footprint();
@@ -86,8 +88,7 @@ void History::dropIfHeavy(const Buffer* to_copy) {
 }
 
 void History::dropIfLong() {
-  if (bounded_ &&
-      graph_.callCount() >= kLongTail * graph_.replayable().size()) {
+  if (bounded_ && isLong()) {
     sealResident();
   }
 }
@@ -106,6 +107,10 @@ bool History::freeOrphans(size_t wanted) {
     sealResident();
   }
   return graph_.orphanBytes() < before;
+}
+
+bool History::isLong() const {
+  return graph_.callCount() >= kLongTail * graph_.replayable().size();
 }
 
 // It walks the whole history, so only once that has grown by half.

@@ -45,6 +45,7 @@ class History {
   std::function<bool()> on_stuck;
 
  private:
+  bool isLong() const;
   void cutTails();
   void sealResident();
   void seal(Value& value);
