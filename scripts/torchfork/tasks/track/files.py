@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from torchfork.tasks.track import replaced
 from torchfork.tasks.track.comparison import Comparison
 from torchfork.tasks.track.report import Alarm, FileRow
 from torchfork.upstream import layout
@@ -26,7 +25,6 @@ def watched(comparison: Comparison, patched: Collection[str]) -> dict[str, str]:
     # All that those include would be hundreds. But c10::StorageImpl, say, is in StorageImpl.h.
     types = {f"{name}.h" for name in re.findall(r"\b(?:c10|at)::(?:\w+::)*([A-Z]\w+)", code)}
     reached = {p for p in old if p.startswith(_CORE) and PurePosixPath(p).name in types}
-    reached |= {path for path in replaced.files(comparison).values() if path.endswith(".py")}
     uses: dict[str, str] = {}
     for use, paths in (("reached", reached), ("included", included), ("patched", patched)):
         uses |= {path: use for path in paths if path and (path in old or path in new)}

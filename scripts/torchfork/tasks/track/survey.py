@@ -22,6 +22,9 @@ def survey(comparison: Comparison) -> Report:
         project, history.repo, new.commit, new.pin.release, is_whole=history.is_whole
     )
     uses = files.watched(comparison, {path for patch in stack for path in patch.paths})
+    known = comparison.paths[0] | comparison.paths[1]
+    hooked = {path for path in replaced.files(comparison).values() if path.endswith(".py")}
+    uses = dict.fromkeys(hooked & known, "reached") | uses
     runtime = Runtime.read(comparison.overlay)
     changed_operators, operator_alarms = operators.compare(comparison, runtime)
     key = runtime.key if runtime and dispatch.KEYS in comparison.paths[0] else None
