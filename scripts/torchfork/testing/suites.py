@@ -49,6 +49,7 @@ def test_dtr(project: Project, python: Interpreter, arguments: Sequence[str], **
     has_own = project.stack != project.root and (project.stack / "tests/dtr").is_dir()
     command = [*_pytest(project, "tests/dtr"), *_workers(python.site_packages), *arguments]
     env.setdefault("OMP_WAIT_POLICY", "passive")  # or the workers' threads spin against each other
+    env["PYTHONDONTWRITEBYTECODE"] = ""  # or each of its many processes compiles torch anew
     if project.series.is_on_top or not has_own:
         _run_in(python, project, command, _runnable_root(project), **env)
         if has_own and arguments:

@@ -23,6 +23,8 @@ NEEDS = {
 SHARE = 0.5
 # Reversible layers keep one layer's activations at a time, so there is less to evict.
 SHARES = {"reformer": 0.75}
+# On the CPU the peak counts the history, which here outweighs the tensors.
+CPU_SHARES = SHARES | {"deep_markov": 0.35}
 # A budget can only bite where the activations outweigh a workspace of cuDNN's, and the 1 MiB by
 # which the allocator may round it up.
 CUDA_SIZES = {
@@ -105,7 +107,7 @@ def kernel_needs(name, device):
 
 
 def assert_trains_bit_for_bit(name, device):
-    limits = []
+    limits, shares = [], CPU_SHARES if device == "cpu" else SHARES
 
     @contextlib.contextmanager
     def unlimited(model):
@@ -115,7 +117,7 @@ def assert_trains_bit_for_bit(name, device):
         kernels = needs.pop(0)
         floor += model.gradient_bytes() + kernels.workspace + kernels.kept
         assert torch.dtr.stats().evictions == 0
-        limits.append(floor + int(SHARES.get(name, SHARE) * (torch.dtr.stats().peak_bytes - floor)))
+        limits.append(floor + int(shares.get(name, SHARE) * (torch.dtr.stats().peak_bytes - floor)))
 
     @contextlib.contextmanager
     def limited(model):

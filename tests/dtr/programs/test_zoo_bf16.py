@@ -3,6 +3,7 @@
 import pytest
 import test_zoo
 import torch
+from support import skip_on_the_double
 
 import zoo
 
@@ -26,6 +27,8 @@ def autocasting(workload, device):
         *(pytest.param(name, "cuda", marks=pytest.mark.cuda) for name in zoo.MODELS),
     ],
 )
-def test_trains_bit_for_bit_in_bf16(name, device, request, monkeypatch):
+def test_trains_bit_for_bit_in_bf16(name, device, request, monkeypatch, full):
+    if name not in ON_THE_CPU and not full:
+        skip_on_the_double(device, "it is slow there, and left to --full")
     monkeypatch.setitem(zoo.MODELS, name, autocasting(zoo.MODELS[name], device))
     test_zoo.test_trains_bit_for_bit(name, device, request)
