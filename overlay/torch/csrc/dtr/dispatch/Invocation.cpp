@@ -297,8 +297,13 @@ bool Invocation::claimNew(const c10::Storage& storage) {
 }
 
 void Invocation::execute() {
+  Reads reads{};
   if (why_kept_ == nullptr) {
-    settings_ = captureSettings();
+    // Those of the thread cannot change meanwhile, and can wait for the recipe.
+    reads = op_.reads(values_);
+    if (reads.default_dtype || reads.backend_flags || reads.attention_flags) {
+      settings_ = captureSettings();
+    }
     if (generator_.defined()) {
       random_state_ = std::make_unique<RandomState>(generator_);
     }
@@ -314,7 +319,7 @@ void Invocation::execute() {
   }
   runtime_.graph.advance(cost_);
   runtime_.fingerprints.earn(cost_);
-  if (why_kept_ == nullptr && !processHas(*settings_, op_.reads(values_))) {
+  if (settings_ != nullptr && !processHas(*settings_, reads)) {
     keep(kSettingsChanged);
   }
 }

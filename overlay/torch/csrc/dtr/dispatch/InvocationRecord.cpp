@@ -128,7 +128,7 @@ void Invocation::recordRecipe() {
       values_,
       std::move(arguments),
       device_,
-      std::move(settings_));
+      settings_ != nullptr ? settings_ : captureSettings());
   recipe->cost = cost_;
   recipe->timed = timed_;
   recipe->backward = phase_ != Phase::Forward;
