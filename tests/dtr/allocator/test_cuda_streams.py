@@ -21,13 +21,19 @@ def delay():
     torch.cuda._sleep(50_000_000)
 
 
+def sine_on(side, main, x):
+    """Compute on the side stream, with the waits that order this first run against `main`."""
+    side.wait_stream(main)
+    with torch.cuda.stream(side):
+        y = x.sin()
+    main.wait_stream(side)
+    return y
+
+
 def saved_copy(main, side):
     """The copy made before a write is read by a replay on another stream."""
     w = torch.rand(ELEMENTS, device="cuda")
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
-        y = w.sin()
-    main.wait_stream(side)
+    y = sine_on(side, main, w)
     delay()
     w.add_(1)
     with torch.cuda.stream(side):
@@ -37,10 +43,7 @@ def saved_copy(main, side):
 def freed_input(main, side):
     """An input that only the history holds is freed while a replay reads it."""
     x = torch.empty(ELEMENTS, device="cuda").copy_(torch.arange(ELEMENTS))
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
-        y = x.sin()
-    main.wait_stream(side)
+    y = sine_on(side, main, x)
     del x
     with torch.cuda.stream(side):
         delay()
@@ -52,10 +55,7 @@ def freed_input(main, side):
 def overwritten_input(main, side):
     """The program has waited for the first run, but knows of no replay."""
     x = torch.empty(ELEMENTS, device="cuda").copy_(torch.arange(ELEMENTS))
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
-        y = x.sin()
-    main.wait_stream(side)
+    y = sine_on(side, main, x)
     with torch.cuda.stream(side):
         delay()
         z = y.sum()
@@ -119,6 +119,7 @@ def run(program):
 
 @pytest.mark.skipif("not double.is_loaded()", reason="needs the double's race checker")
 @pytest.mark.parametrize("program", PROGRAMS)
+@pytest.mark.ignores_values
 def test_replays_add_no_race(program):
     run(program)
     assert double.races() == [], "the program itself races"
