@@ -78,6 +78,24 @@ def call(
     it. It may use the tensors in `own` although they are no inputs.
     """
 
+class Kernel:
+    """Launches a kernel of Inductor's as one call. `reads` marks what it never writes to."""
+
+    def __init__(
+        self, name: str, function: Callable[..., Any], reads: list[bool], races: bool, /
+    ) -> None: ...
+    def __call__(self, *arguments: Any, **keywords: Any) -> None: ...
+    def run(self, *arguments: Any, **keywords: Any) -> None: ...
+
+def can_launch() -> bool:
+    """Return whether all that this thread computes now is managed, whatever it is made of."""
+
+def make_blank(allocate: Callable[..., Tensor], /, *arguments: Any) -> Tensor:
+    """Allocate a tensor whose first write needs no old value."""
+
+def is_aligned(tensor: Tensor, alignment: int, /) -> bool:
+    """Return whether its address is a multiple of this, without restoring it."""
+
 def share(storage: UntypedStorage, /) -> None:
     """Note that the storage may be written through an alias from now on."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch.dtr import _C
+from torch.dtr._hooks import wrappers
 
 _Graph = TypeVar("_Graph", bound=Callable[..., Any])
 _Run = Callable[[list[Any]], Any]
@@ -30,6 +30,8 @@ def as_operators(graph_class: type[_Graph]) -> type[_Graph]:
     def call_as_one(self: _Graph, inputs: list[Any]) -> Any:
         if not _C.is_active():
             return call(self, inputs)
+        if _C.can_launch() and (twin := wrappers.twin_of(self)) and _align(self, inputs):
+            return twin(inputs)
         try:
             return _call(self, functools.partial(call, self), inputs)
         except torch.OutOfMemoryError as error:
@@ -38,6 +40,16 @@ def as_operators(graph_class: type[_Graph]) -> type[_Graph]:
 
     graph_class.__call__ = call_as_one  # type: ignore[method-assign]
     return graph_class
+
+
+def _align(graph: Any, inputs: list[Any]) -> bool:
+    """Copy what the kernels need aligned, as upstream does, unless the graph writes to it."""
+    alignment = torch._inductor.utils.ALIGNMENT
+    askew = [i for i in graph.inputs_to_check if not _C.is_aligned(inputs[i], alignment)]
+    if any(i in graph.mutated_input_idxs for i in askew):
+        return False
+    inputs[:] = _copying(inputs, askew)
+    return True
 
 
 def _call(graph: Any, run: _Run, inputs: list[Any]) -> Any:
@@ -81,10 +93,7 @@ def _why_kept(graph: Any, inputs: Sequence[Any], written: list[int]) -> str:
     return "its threads race, so it is not deterministic" * _races(graph.source_code)
 
 
-@functools.lru_cache(maxsize=1024)
-def _races(source: str) -> bool:
-    # Every Triton kernel has a note of whether it has any.
-    return re.search("atomic_add(?!_found)", source) is not None
+_races = functools.lru_cache(maxsize=1024)(wrappers.races)
 
 
 def _replay(

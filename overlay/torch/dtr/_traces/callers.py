@@ -16,6 +16,7 @@ from types import CodeType, FrameType
 
 import torch
 from torch.dtr import _C
+from torch.dtr._hooks.wrappers import is_generated
 from torch.dtr._traces.owners import Owners, json_line
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -48,7 +49,7 @@ class Callers:
                 # A closure runs inside the step, with gradients on.
                 if module is None and (not torch.is_grad_enabled() or user in (None, inner)):
                     optimizer = frame.f_locals["self"]
-            elif user is None and not code.co_filename.startswith(_TORCH_FOLDER):
+            elif user is None and not _is_torch(frame):
                 user = frame
             inner, frame = frame, frame.f_back
         if optimizer is not None or self._stepping is not None:
@@ -113,4 +114,4 @@ class Callers:
 
 
 def _is_torch(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_TORCH_FOLDER)
+    return frame.f_code.co_filename.startswith(_TORCH_FOLDER) or is_generated(frame.f_globals)

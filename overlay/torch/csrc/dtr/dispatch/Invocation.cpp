@@ -173,11 +173,11 @@ void Invocation::holdOperands(Hold& hold) {
   }
 }
 
-// An opaque call is often the forward of an autograd.Function, which runs with
+// The forward of an autograd.Function, such as a compiled graph's, runs with
 // the gradients of both directions off.
 bool Invocation::isDifferentiated() const {
-  if (c10::GradMode::is_enabled() || !op_.opaque) {
-    return c10::GradMode::is_enabled();
+  if (c10::GradMode::is_enabled()) {
+    return true;
   }
   const c10::AutogradState& state = c10::AutogradState::get_tls_state();
   return phase_ == Phase::Forward && !state.get_fw_grad_mode() &&
@@ -264,7 +264,8 @@ void Invocation::decideWhetherReplayable() {
 }
 
 void Invocation::decideWrite(Operand& operand) {
-  if (operand.tensor == nullptr || operands_.size() > kMaxCompared) {
+  if (operand.tensor == nullptr ||
+      (operands_.size() > kMaxCompared && !op_.launch)) {
     operand.role = Role::Update;
     return keep(kWritesKept);
   }
@@ -529,8 +530,9 @@ c10::ArrayRef<c10::IValue> Invocation::results() const {
 void watchBlank(Runtime& runtime, const at::Tensor& tensor) {
   const Lock lock;
   const Owner owner = ownerOfResults(runtime.limits, Owner::Nobody);
-  if (!runtime.limits.blockOpen() || owner == Owner::Nobody ||
-      !isPlain(tensor)) {
+  const bool counted =
+      runtime.limits.blockOpen() || thread_state.allocating_managed;
+  if (!counted || owner == Owner::Nobody || !isPlain(tensor)) {
     return;
   }
   Storages& storages = runtime.storages;

@@ -11,9 +11,11 @@ namespace {
 
 constexpr int kStrikes = 3;
 
+using RandomStates = c10::SmallVector<RandomState, 2>;
+
 // The generators that a kernel on the device may draw from unasked.
-c10::SmallVector<RandomState, 2> defaultStates(c10::Device device) {
-  c10::SmallVector<RandomState, 2> states;
+RandomStates defaultStates(c10::Device device) {
+  RandomStates states;
   states.emplace_back(at::globalContext().defaultGenerator(c10::kCPU));
   if (device.is_cuda()) {
     states.emplace_back(at::globalContext().defaultGenerator(device));
@@ -105,7 +107,7 @@ void Invocation::runOpaque() {
   }
   const bool inspects = !op_.trusted && !verdict_->writes && !operands_.empty();
   const auto digests = inspects ? digestArguments() : std::vector<uint64_t>();
-  const auto states = defaultStates(device_);
+  const auto states = op_.launch ? RandomStates() : defaultStates(device_);
   using Modes = at::impl::PythonTorchFunctionTLS;
   function_modes_ = std::make_unique<Modes>(Modes::get_state());
 
@@ -117,7 +119,8 @@ void Invocation::runOpaque() {
           thread_state.enclosure = outer;
         });
     const auto kernel = [&] { runKernel(op_, keys_, stack_); };
-    if (device_.is_cuda() && !verdict_->tried && why_kept_ == nullptr) {
+    if (device_.is_cuda() && !verdict_->tried && why_kept_ == nullptr &&
+        !op_.launch) {
       changed_state = runtime_.trials.changes_state(kernel);
     } else {
       kernel();

@@ -54,6 +54,9 @@ double Operator::modelCost(
   const Tensors in = tensorsOf(arguments);
   const Tensors out = tensorsOf(results);
   const Machine& machine = device.is_cuda() ? kCuda : kCpu;
+  if (launch) {
+    return machine.seconds_per_call + bytesOf(in) / machine.bytes_per_second;
+  }
   if (in.empty() || out.empty()) {
     return machine.seconds_per_call;
   }

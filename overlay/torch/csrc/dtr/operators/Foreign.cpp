@@ -62,4 +62,10 @@ Operator::Operator(
       kernel_(std::move(kernel)),
       roles_(argument_count, Role::Read) {}
 
+Operator::Operator(std::string name, std::vector<Role> roles, Kernel kernel)
+    : Operator(std::move(name), roles.size(), 0, std::move(kernel), true) {
+  roles_ = std::move(roles);
+  launch = true;
+}
+
 } // namespace torch::dtr

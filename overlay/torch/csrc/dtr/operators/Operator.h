@@ -77,6 +77,8 @@ struct Operator {
       size_t result_count,
       Kernel kernel,
       bool trusted);
+  // One of Inductor's kernels. See Note [Launches].
+  Operator(std::string name, std::vector<Role> roles, Kernel kernel);
 
   // Null if the schema of a custom operator allows it to be an opaque one.
   static const char* whyNeverReplayed(const c10::OperatorHandle& handle);
@@ -115,6 +117,8 @@ struct Operator {
   // See Note [Opaque calls]. A trusted one is upstream's code, not the user's.
   bool opaque = false;
   bool trusted = true;
+  // Its arguments are distinct storages, and it draws from no generator.
+  bool launch = false;
   bool random = false;
   // And it neither writes to an argument, nor draws.
   bool pointwise = false;

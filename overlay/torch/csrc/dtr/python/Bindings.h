@@ -43,8 +43,31 @@ class Uncompiled {
   const py::object hook_;
 };
 
+// A reference that any thread may drop, with or without the GIL.
+class PythonObject {
+ public:
+  explicit PythonObject(py::object object) : object_(object.release()) {}
+  PythonObject(const PythonObject&) = delete;
+  PythonObject& operator=(const PythonObject&) = delete;
+  ~PythonObject() {
+    if (Py_IsInitialized()) {
+      const py::gil_scoped_acquire gil;
+      object_.dec_ref();
+    }
+  }
+
+  py::handle get() const {
+    return object_;
+  }
+
+ private:
+  const py::handle object_;
+};
+
 // Python functions as recipes, and the trials of opaque calls.
 void bindFunctions(py::module_& module);
+// The kernels of compiled graphs.
+void bindLaunches(py::module_& module);
 // The guards on methods that reach memory without calling an operator.
 void bindRawAccess(py::module_& module);
 // Signals, forks, and what a replay needs of other threads.

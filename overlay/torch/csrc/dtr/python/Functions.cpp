@@ -12,14 +12,8 @@ namespace {
 
 // A Python object on an operator's stack.
 struct Function final : torch::CustomClassHolder {
-  explicit Function(py::object function) : object(function.release()) {}
-  ~Function() override {
-    if (Py_IsInitialized()) {
-      const py::gil_scoped_acquire gil;
-      object.dec_ref();
-    }
-  }
-  const py::handle object;
+  explicit Function(py::object function) : object(std::move(function)) {}
+  const PythonObject object;
 };
 
 c10::IValue hold(py::object function) {
@@ -33,7 +27,7 @@ void callFunction(c10::DispatchKeySet, Stack& stack) {
   const std::vector<at::Tensor> inputs = stack.back().toTensorVector();
   const auto function =
       c10::static_intrusive_pointer_cast<Function>(stack.front().toCapsule());
-  stack = {function->object(inputs).cast<std::vector<at::Tensor>>()};
+  stack = {function->object.get()(inputs).cast<std::vector<at::Tensor>>()};
 }
 
 const char* lasting(std::string text) {

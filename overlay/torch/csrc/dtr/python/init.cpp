@@ -127,6 +127,7 @@ PYBIND11_MODULE(_C, module) {
 
   bindFunctions(module);
   bindInstruments(module);
+  bindLaunches(module);
   bindPredictions(module);
   bindProfiler(module);
   bindRawAccess(module);

@@ -1,0 +1,231 @@
+// Note [Launches]
+// ~~~~~~~~~~~~~~~
+// A graph from Inductor is Python code that allocates buffers, and calls ATen
+// and generated kernels on them. torch/dtr/_hooks/wrappers.py has it allocate
+// blank tensors and launch its kernels from here. Each launch is then an opaque
+// call that writes to its arguments, and the rest are operators as ever.
+//
+// A kernel's signature says what it only reads. It overwrites what is blank,
+// and is taken to update all else. It often has several views of one storage,
+// so the call has one operand for each storage, and a replay remakes the views.
+
+#include <torch/csrc/dtr/python/Bindings.h>
+
+#include <torch/csrc/autograd/python_variable.h>
+#include <torch/csrc/dtr/dispatch/Kernels.h>
+
+namespace torch::dtr {
+namespace {
+
+// The lists of tensors that follow the launch on the operator's stack. Each of
+// the `Scratch` ones has a copy of what it was among `Before`.
+enum List : size_t { Read, Before, Overwritten, Updated, Scratch, kLists };
+using Lists = std::array<std::vector<at::Tensor>, kLists>;
+
+// An update of a kept value, such as a running statistic, would keep all that
+// the kernel makes. So it is copied first, if that is so many times smaller.
+constexpr size_t kCopiedShare = 8;
+
+c10::StorageImpl* storageOf(const at::Tensor& tensor) {
+  return tensor.storage().unsafeGetStorageImpl();
+}
+
+// Of all its storage.
+at::Tensor copyOf(const at::Tensor& tensor) {
+  const FlagGuard unmanaged(thread_state.unmanaged);
+  Geometry flat(tensor);
+  flat.dtype = caffe2::TypeMeta::Make<uint8_t>();
+  flat.shape = {int64_t(flat.storage_bytes), 1};
+  flat.offset = 0;
+  flat.requires_grad = false;
+  return flat.over(tensor.storage()).clone();
+}
+
+// A kernel with its arguments, but for their memory.
+struct Launch final : torch::CustomClassHolder {
+  struct View {
+    size_t position;
+    Geometry geometry;
+    // Its storage, by the order in which they come among the arguments.
+    size_t storage;
+  };
+
+  Launch(py::handle kernel, py::handle arguments, py::handle keywords)
+      : call(py::make_tuple(kernel, arguments, keywords)) {}
+
+  const PythonObject call;
+  // What a replay puts among the arguments. The first run has the real ones.
+  std::vector<View> views;
+  // For each storage, its list and its place there.
+  std::vector<std::pair<List, size_t>> places;
+};
+
+void runLaunch(c10::DispatchKeySet, Stack& stack) {
+  const auto launch =
+      c10::static_intrusive_pointer_cast<Launch>(stack.front().toCapsule());
+  const auto operand = [&](List list, size_t index) {
+    return stack[1 + list].toListRef()[index].toTensor();
+  };
+  const py::gil_scoped_acquire gil;
+  const auto call = py::reinterpret_borrow<py::tuple>(launch->call.get());
+  const py::list arguments(py::tuple{call[1]});
+  for (const auto& [position, geometry, storage] : launch->views) {
+    const auto [list, index] = launch->places[storage];
+    arguments[position] = geometry.over(operand(list, index).storage());
+  }
+  for (size_t i = 0;
+       !launch->views.empty() && i < stack[1 + Before].toListRef().size();
+       ++i) {
+    const at::Tensor before = operand(Before, i);
+    copyInto(
+        addressOf(storageOf(operand(Scratch, i))),
+        before.const_data_ptr(),
+        before.device(),
+        before.nbytes());
+  }
+  call[0](*arguments, **call[2]);
+  stack.clear();
+}
+
+// One of Inductor's kernels.
+class Kernel {
+ public:
+  Kernel(
+      const std::string& name,
+      py::object function,
+      std::vector<bool> reads,
+      bool races)
+      : op_(operatorNamed(name)),
+        function_(std::move(function)),
+        reads_(std::move(reads)),
+        races_(races) {}
+
+  void launch(const py::args& arguments, const py::kwargs& keywords) const {
+    HANDLE_TH_ERRORS
+    const py::list scalars(arguments);
+    const auto again =
+        c10::make_intrusive<Launch>(function_, scalars, keywords);
+    std::vector<Operand> operands;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      if (THPVariable_Check(arguments[i].ptr())) {
+        const at::Tensor& tensor = THPVariable_Unpack(arguments[i].ptr());
+        again->views.push_back(
+            {i, Geometry(tensor), note(operands, tensor, !reads_.at(i))});
+        scalars[i] = py::none();
+      }
+    }
+    Stack stack{c10::IValue::make_capsule(again)};
+    for (std::vector<at::Tensor>& list : sort(operands, *again)) {
+      stack.emplace_back(std::move(list));
+    }
+    const auto first = c10::IValue::make_capsule(
+        c10::make_intrusive<Launch>(function_, arguments, keywords));
+    runOperator(
+        runtime(), op_, {}, stack, {&first, {}, races_ ? kRaces : nullptr});
+    END_HANDLE_TH_ERRORS_PYBIND
+  }
+
+ private:
+  struct Operand {
+    at::Tensor tensor;
+    List list;
+  };
+
+  // Graphs have kernels of one name, and statistics outlive them all.
+  static const Operator& operatorNamed(const std::string& name) {
+    static auto& operators = *new std::unordered_map<std::string, Operator>();
+    const std::vector<Role> roles{
+        Role::Read,
+        Role::Read,
+        Role::Read,
+        Role::Overwrite,
+        Role::Update,
+        Role::Scratch};
+    return operators.try_emplace(name, name, roles, &runLaunch).first->second;
+  }
+
+  // Returns the index of its storage.
+  static size_t
+  note(std::vector<Operand>& operands, const at::Tensor& tensor, bool written) {
+    size_t index = 0;
+    while (index < operands.size() &&
+           storageOf(operands[index].tensor) != storageOf(tensor)) {
+      ++index;
+    }
+    if (index == operands.size()) {
+      operands.push_back({tensor, Read});
+    }
+    if (written && operands[index].list == Read) {
+      operands[index] = {tensor, Updated};
+    }
+    return index;
+  }
+
+  Lists sort(std::vector<Operand>& operands, Launch& launch) const {
+    const Lock lock;
+    size_t kept_bytes = 0;
+    size_t other_bytes = 0;
+    for (auto& [tensor, list] : operands) {
+      if (list == Read) {
+        continue;
+      }
+      const Buffer* buffer = runtime().storages.find(storageOf(tensor));
+      list = buffer == nullptr ? Scratch
+          : buffer->blank      ? Overwritten
+          : buffer->kept()     ? Scratch
+                               : Updated;
+      (list == Scratch ? kept_bytes : other_bytes) += tensor.storage().nbytes();
+    }
+    const bool copies = !races_ && kept_bytes * kCopiedShare < other_bytes;
+    Lists lists;
+    for (auto& [tensor, list] : operands) {
+      if (list == Scratch && copies) {
+        lists[Before].push_back(copyOf(tensor));
+      } else if (list == Scratch) {
+        list = Updated;
+      }
+      launch.places.emplace_back(list, lists[list].size());
+      lists[list].push_back(std::move(tensor));
+    }
+    return lists;
+  }
+
+  const Operator& op_;
+  const py::object function_;
+  const std::vector<bool> reads_;
+  const bool races_;
+};
+
+bool canLaunch() {
+  return !isBystander(runtime()) &&
+      ownerOfResults(runtime().limits, Owner::Nobody) != Owner::Nobody;
+}
+
+py::object makeBlank(const py::object& allocate, const py::args& arguments) {
+  HANDLE_TH_ERRORS
+  const FlagGuard counted(thread_state.allocating_managed);
+  py::object tensor = allocate(*arguments);
+  watchBlank(runtime(), THPVariable_Unpack(tensor.ptr()));
+  return tensor;
+  END_HANDLE_TH_ERRORS_PYBIND
+}
+
+// An evicted storage comes back aligned.
+bool isAligned(const at::Tensor& tensor, size_t alignment) {
+  const auto start = reinterpret_cast<uintptr_t>(addressOf(storageOf(tensor)));
+  return (start + tensor.storage_offset() * tensor.itemsize()) % alignment == 0;
+}
+
+} // namespace
+
+void bindLaunches(py::module_& module) {
+  py::class_<Kernel>(module, "Kernel")
+      .def(py::init<const std::string&, py::object, std::vector<bool>, bool>())
+      .def("__call__", &Kernel::launch)
+      .def("run", &Kernel::launch);
+  module.def("can_launch", locked(&canLaunch));
+  module.def("make_blank", &makeBlank);
+  module.def("is_aligned", locked(&isAligned));
+}
+
+} // namespace torch::dtr
