@@ -23,7 +23,7 @@ Run = Callable[[list[Any]], Any]
 # These are operators, or touch no tensor's memory.
 _HARMLESS = re.compile(
     r"(extern_kernels|aten|math|torch\.ops(?!\.inductor\.))\..*|torch\.cuda\.(_DeviceGuard|set_device)"
-    r"|assert_(size_stride\w*|alignment)|empty_strided(_cpu|_cuda)?|reinterpret_tensor"
+    r"|assert_\w+|empty_strided(_cpu|_cuda)?|reinterpret_tensor"
     r"|copy_if_misaligned|get_raw_stream|grid|RuntimeError|abs|bool|float|int|len|max|min|round"
 )
 # Templates and users' kernels do not tell by their names which arguments they write to.

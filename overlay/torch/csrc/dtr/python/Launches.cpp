@@ -17,14 +17,17 @@
 namespace torch::dtr {
 namespace {
 
-// The lists of tensors that follow the launch on the operator's stack. Each of
-// the `Scratch` ones has a copy of what it was among `Before`.
-enum List : size_t { Read, Before, Overwritten, Updated, Scratch, kLists };
+// The lists of tensors that follow the launch on the operator's stack.
+enum List : size_t { Read, Copy, Overwritten, Updated, Scratch, kLists };
 using Lists = std::array<std::vector<at::Tensor>, kLists>;
+using Place = std::pair<List, size_t>;
 
-// An update of a kept value, such as a running statistic, would keep all that
-// the kernel makes. So it is copied first, if that is so many times smaller.
-constexpr size_t kCopiedShare = 8;
+// Some updates are replayed from a copy, if that is so many times smaller than
+// the results. One of kept values, such as running statistics, would otherwise
+// keep all results. And Inductor hands a row's mean the memory of the layer
+// before's, which would chain each replay to all earlier ones.
+constexpr size_t kKeptShare = 8;
+constexpr size_t kTinyShare = 32;
 
 c10::StorageImpl* storageOf(const at::Tensor& tensor) {
   return tensor.storage().unsafeGetStorageImpl();
@@ -56,32 +59,28 @@ struct Launch final : torch::CustomClassHolder {
   const PythonObject call;
   // What a replay puts among the arguments. The first run has the real ones.
   std::vector<View> views;
-  // For each storage, its list and its place there.
-  std::vector<std::pair<List, size_t>> places;
+  // Where each storage is on the stack, and which have a copy there.
+  std::vector<Place> places;
+  std::vector<size_t> copied;
 };
 
 void runLaunch(c10::DispatchKeySet, Stack& stack) {
   const auto launch =
       c10::static_intrusive_pointer_cast<Launch>(stack.front().toCapsule());
-  const auto operand = [&](List list, size_t index) {
-    return stack[1 + list].toListRef()[index].toTensor();
+  const auto operand = [&](Place place) {
+    return stack[1 + place.first].toListRef()[place.second].toTensor();
   };
+  for (size_t i = 0; i < launch->copied.size(); ++i) {
+    const at::Tensor copy = operand({Copy, i});
+    void* target = addressOf(storageOf(operand(launch->places[launch->copied[i]])));
+    copyInto(target, copy.const_data_ptr(), copy.device(), copy.nbytes());
+  }
   const py::gil_scoped_acquire gil;
   const auto call = py::reinterpret_borrow<py::tuple>(launch->call.get());
   const py::list arguments(py::tuple{call[1]});
   for (const auto& [position, geometry, storage] : launch->views) {
-    const auto [list, index] = launch->places[storage];
-    arguments[position] = geometry.over(operand(list, index).storage());
-  }
-  for (size_t i = 0;
-       !launch->views.empty() && i < stack[1 + Before].toListRef().size();
-       ++i) {
-    const at::Tensor before = operand(Before, i);
-    copyInto(
-        addressOf(storageOf(operand(Scratch, i))),
-        before.const_data_ptr(),
-        before.device(),
-        before.nbytes());
+    arguments[position] =
+        geometry.over(operand(launch->places[storage]).storage());
   }
   call[0](*arguments, **call[2]);
   stack.clear();
@@ -176,11 +175,14 @@ class Kernel {
                                : Updated;
       (list == Scratch ? kept_bytes : other_bytes) += tensor.storage().nbytes();
     }
-    const bool copies = !races_ && kept_bytes * kCopiedShare < other_bytes;
+    const bool replayable = !races_ && kept_bytes * kKeptShare < other_bytes;
     Lists lists;
     for (auto& [tensor, list] : operands) {
-      if (list == Scratch && copies) {
-        lists[Before].push_back(copyOf(tensor));
+      const bool is_tiny = tensor.storage().nbytes() * kTinyShare < other_bytes;
+      if (replayable && (list == Scratch || (list == Updated && is_tiny))) {
+        launch.copied.push_back(launch.places.size());
+        lists[Copy].push_back(copyOf(tensor));
+        list = list == Scratch ? Scratch : Overwritten;
       } else if (list == Scratch) {
         list = Updated;
       }
