@@ -90,6 +90,9 @@ class Kernel:
 def can_launch() -> bool:
     """Return whether all that this thread computes now is managed, whatever it is made of."""
 
+def begin_graph(inputs: list[Any], /) -> None:
+    """Begin a step of training, if a compiled graph with these inputs is the start of one."""
+
 def make_blank(allocate: Callable[..., Tensor], /, *arguments: Any) -> Tensor:
     """Allocate a tensor whose first write needs no old value."""
 

@@ -31,6 +31,7 @@ def as_operators(graph_class: type[_Graph]) -> type[_Graph]:
         if not _C.is_active():
             return call(self, inputs)
         if _C.can_launch() and (twin := wrappers.twin_of(self)) and _align(self, inputs):
+            _C.begin_graph(inputs)
             return twin(inputs)
         try:
             return _call(self, functools.partial(call, self), inputs)

@@ -173,17 +173,6 @@ void Invocation::holdOperands(Hold& hold) {
   }
 }
 
-// The forward of an autograd.Function, such as a compiled graph's, runs with
-// the gradients of both directions off.
-bool Invocation::isDifferentiated() const {
-  if (c10::GradMode::is_enabled()) {
-    return true;
-  }
-  const c10::AutogradState& state = c10::AutogradState::get_tls_state();
-  return phase_ == Phase::Forward && !state.get_fw_grad_mode() &&
-      !state.get_inference_mode();
-}
-
 void Invocation::findOwner() {
   Owner owner = Owner::Nobody;
   bool differentiated = false;

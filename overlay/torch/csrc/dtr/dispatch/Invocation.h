@@ -39,6 +39,15 @@ inline bool isParameter(const at::Tensor& tensor) {
   return base.requires_grad() && base.is_leaf();
 }
 
+// The forward of an autograd.Function, such as a compiled graph's, runs with
+// the gradients of both directions off.
+inline bool isDifferentiated() {
+  const c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  return state.get_grad_mode() ||
+      (!state.get_fw_grad_mode() && !state.get_inference_mode() &&
+       currentPhase() == Phase::Forward);
+}
+
 // Identity and aliasing of arguments are looked for among this many.
 constexpr size_t kMaxCompared = 16;
 
@@ -101,7 +110,6 @@ class Invocation {
   void collectOperands();
   void clearBlanks();
   void holdOperands(Hold& hold);
-  bool isDifferentiated() const;
   void findOwner();
   void followStreams();
   void inspectBuffers();

@@ -12,7 +12,7 @@
 #include <torch/csrc/dtr/python/Bindings.h>
 
 #include <torch/csrc/autograd/python_variable.h>
-#include <torch/csrc/dtr/dispatch/Kernels.h>
+#include <torch/csrc/dtr/dispatch/Invocation.h>
 
 namespace torch::dtr {
 namespace {
@@ -203,6 +203,20 @@ bool canLaunch() {
       ownerOfResults(runtime().limits, Owner::Nobody) != Owner::Nobody;
 }
 
+// The step's tape has to begin before the graph's first allocation.
+void beginGraph(const py::list& inputs) {
+  if (runtime().limits.awaits_backward || !isDifferentiated()) {
+    return;
+  }
+  for (const py::handle input : inputs) {
+    if (THPVariable_Check(input.ptr()) &&
+        isParameter(THPVariable_Unpack(input.ptr()))) {
+      const c10::Device device = THPVariable_Unpack(input.ptr()).device();
+      return runtime().beginStep(poolOf(device));
+    }
+  }
+}
+
 py::object makeBlank(const py::object& allocate, const py::args& arguments) {
   HANDLE_TH_ERRORS
   const FlagGuard counted(thread_state.allocating_managed);
@@ -226,6 +240,7 @@ void bindLaunches(py::module_& module) {
       .def("__call__", &Kernel::launch)
       .def("run", &Kernel::launch);
   module.def("can_launch", locked(&canLaunch));
+  module.def("begin_graph", locked(&beginGraph));
   module.def("make_blank", &makeBlank);
   module.def("is_aligned", locked(&isAligned));
 }
