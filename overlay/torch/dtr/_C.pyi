@@ -1,6 +1,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, UntypedStorage
 
 UNLIMITED: int
@@ -93,8 +94,17 @@ def can_launch() -> bool:
 def begin_graph(inputs: list[Any], /) -> None:
     """Begin a step of training, if a compiled graph with these inputs is the start of one."""
 
-def make_blank(allocate: Callable[..., Tensor], /, *arguments: Any) -> Tensor:
-    """Allocate a tensor whose first write needs no old value."""
+def end_graph(outputs: Sequence[Any], /) -> None:
+    """Give memory to the blanks that a compiled graph returns unwritten."""
+
+def make_blank(
+    device: torch.device,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    dtype: torch.dtype,
+    offset: int = 0,
+) -> Tensor:
+    """Return a tensor that gets its memory when it is first used."""
 
 def is_aligned(tensor: Tensor, alignment: int, /) -> bool:
     """Return whether its address is a multiple of this, without restoring it."""

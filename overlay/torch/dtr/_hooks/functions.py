@@ -13,12 +13,12 @@ from typing import Any, TypeVar, cast
 import torch
 from torch.autograd.function import FunctionCtx
 from torch.dtr import _C
+from torch.dtr._hooks.calls import Holes, Replay, call_as_one, tensors_among
 from torch.utils import _pytree as pytree
 
 _Target = TypeVar("_Target", bound=Callable[..., Any])
-_TENSOR = object()
-_UNCHANGING = (
-    *(numbers.Number, str, bytes, enum.Enum, type(None), type, types.FunctionType),
+_REPLAYABLE = (
+    *(torch.Tensor, numbers.Number, str, bytes, enum.Enum, type(None), type, types.FunctionType),
     *(types.BuiltinFunctionType, torch.dtype, torch.device, torch.Size),
 )
 
@@ -59,42 +59,36 @@ def recipe(target: _Target) -> _Target:
 def _call(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
     context = args[0] if args and isinstance(args[0], FunctionCtx) else None
     leaves, structure = pytree.tree_flatten((args[context is not None :], kwargs))
-    tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    tensors = tensors_among(leaves)
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
         # Autograd saves what is made inside, so that has to be recorded operator by operator.
         return function(*args, **kwargs)
-    others = [_TENSOR if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
     needs_grad = getattr(context, "needs_input_grad", None)
-    results = []
-
-    def first(_: list[torch.Tensor]) -> list[torch.Tensor]:
-        results.append(function(*args, **kwargs))
-        return _outputs(results[0], context)
-
-    again: Callable[[list[torch.Tensor]], list[torch.Tensor]] | str = "it takes an object"
-    if all(value is _TENSOR or isinstance(value, _UNCHANGING) for value in others):
-        again = functools.partial(_replay, function, others, structure, needs_grad)
-    kind = repr([id(function), needs_grad, *map(_kind, others)])
-    _C.call(name, kind, tensors, first, again, own=[], trusted=False)
-    return results.pop()
+    again: Replay | str = "it takes an object"
+    if all(isinstance(leaf, _REPLAYABLE) for leaf in leaves):
+        again = functools.partial(_replay, function, Holes(leaves), structure, needs_grad)
+    kind = repr([id(function), needs_grad, *map(_kind, leaves)])
+    first = functools.partial(function, *args, **kwargs)
+    outputs_of = functools.partial(_outputs, context=context)
+    return call_as_one(name, kind, tensors, first, outputs_of, again, own=[], trusted=False)
 
 
 def _kind(value: Any) -> object:
     if isinstance(value, (int, float)):
         return bool(value)
+    if isinstance(value, torch.Tensor):
+        return torch.Tensor
     return value if isinstance(value, str) else type(value)
 
 
 def _replay(
     function: Callable[..., Any],
-    others: list[Any],
+    leaves: Holes,
     structure: pytree.TreeSpec,
     needs_grad: tuple[bool, ...] | None,
     tensors: list[torch.Tensor],
 ) -> list[torch.Tensor]:
-    given = iter(tensors)
-    leaves = [next(given) if value is _TENSOR else value for value in others]
-    args, kwargs = pytree.tree_unflatten(leaves, structure)
+    args, kwargs = pytree.tree_unflatten(leaves.fill(tensors), structure)
     if needs_grad is None:
         return _outputs(function(*args, **kwargs), None)
     context: Any = FunctionCtx()
@@ -109,5 +103,4 @@ _MARKS = {"to_save", "saved_for_forward", "dirty_tensors", "non_differentiable"}
 def _outputs(result: Any, context: FunctionCtx | None) -> list[torch.Tensor]:
     attributes = {} if context is None else vars(context)
     left = [value for name, value in attributes.items() if name not in _MARKS]
-    leaves = pytree.tree_leaves((result, getattr(context, "to_save", None), left))
-    return [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+    return tensors_among(pytree.tree_leaves((result, getattr(context, "to_save", None), left)))

@@ -16,7 +16,7 @@ from types import CodeType, FrameType
 
 import torch
 from torch.dtr import _C
-from torch.dtr._hooks.wrappers import is_generated
+from torch.dtr._hooks.compiled.twin import is_generated
 from torch.dtr._traces.owners import Owners, json_line
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep

@@ -519,9 +519,8 @@ c10::ArrayRef<c10::IValue> Invocation::results() const {
 void watchBlank(Runtime& runtime, const at::Tensor& tensor) {
   const Lock lock;
   const Owner owner = ownerOfResults(runtime.limits, Owner::Nobody);
-  const bool counted =
-      runtime.limits.blockOpen() || thread_state.allocating_managed;
-  if (!counted || owner == Owner::Nobody || !isPlain(tensor)) {
+  if (!runtime.limits.blockOpen() || owner == Owner::Nobody ||
+      !isPlain(tensor)) {
     return;
   }
   Storages& storages = runtime.storages;

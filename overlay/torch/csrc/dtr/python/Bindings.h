@@ -66,7 +66,8 @@ class PythonObject {
 
 // Python functions as recipes, and the trials of opaque calls.
 void bindFunctions(py::module_& module);
-// The kernels of compiled graphs.
+// Compiled graphs, and their kernels.
+void bindGraphs(py::module_& module);
 void bindLaunches(py::module_& module);
 // The guards on methods that reach memory without calling an operator.
 void bindRawAccess(py::module_& module);

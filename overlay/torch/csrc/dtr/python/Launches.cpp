@@ -1,7 +1,7 @@
 // Note [Launches]
 // ~~~~~~~~~~~~~~~
 // A graph from Inductor is Python code that allocates buffers, and calls ATen
-// and generated kernels on them. torch/dtr/_hooks/wrappers.py has it allocate
+// and generated kernels on them. torch/dtr/_hooks/compiled has it allocate
 // blank tensors and launch its kernels from here. Each launch is then an opaque
 // call that writes to its arguments, and the rest are operators as ever.
 //
@@ -12,7 +12,7 @@
 #include <torch/csrc/dtr/python/Bindings.h>
 
 #include <torch/csrc/autograd/python_variable.h>
-#include <torch/csrc/dtr/dispatch/Invocation.h>
+#include <torch/csrc/dtr/dispatch/Kernels.h>
 
 namespace torch::dtr {
 namespace {
@@ -28,20 +28,22 @@ using Place = std::pair<List, size_t>;
 // before's, which would chain each replay to all earlier ones.
 constexpr size_t kKeptShare = 8;
 constexpr size_t kTinyShare = 32;
+constexpr const char* kCopied = "it is a copy of what a compiled kernel updates";
 
 c10::StorageImpl* storageOf(const at::Tensor& tensor) {
   return tensor.storage().unsafeGetStorageImpl();
 }
 
-// Of all its storage.
+// Of all its storage. It is a call like any other, so that a plan foresees it.
 at::Tensor copyOf(const at::Tensor& tensor) {
-  const FlagGuard unmanaged(thread_state.unmanaged);
   Geometry flat(tensor);
   flat.dtype = caffe2::TypeMeta::Make<uint8_t>();
   flat.shape = {int64_t(flat.storage_bytes), 1};
   flat.offset = 0;
   flat.requires_grad = false;
-  return flat.over(tensor.storage()).clone();
+  at::Tensor copy = flat.over(tensor.storage()).clone();
+  runtime().storages.pin(storageOf(copy), kCopied, Pin::Value);
+  return copy;
 }
 
 // A kernel with its arguments, but for their memory.
@@ -198,40 +200,6 @@ class Kernel {
   const bool races_;
 };
 
-bool canLaunch() {
-  return !isBystander(runtime()) &&
-      ownerOfResults(runtime().limits, Owner::Nobody) != Owner::Nobody;
-}
-
-// The step's tape has to begin before the graph's first allocation.
-void beginGraph(const py::list& inputs) {
-  if (runtime().limits.awaits_backward || !isDifferentiated()) {
-    return;
-  }
-  for (const py::handle input : inputs) {
-    if (THPVariable_Check(input.ptr()) &&
-        isParameter(THPVariable_Unpack(input.ptr()))) {
-      const c10::Device device = THPVariable_Unpack(input.ptr()).device();
-      return runtime().beginStep(poolOf(device));
-    }
-  }
-}
-
-py::object makeBlank(const py::object& allocate, const py::args& arguments) {
-  HANDLE_TH_ERRORS
-  const FlagGuard counted(thread_state.allocating_managed);
-  py::object tensor = allocate(*arguments);
-  watchBlank(runtime(), THPVariable_Unpack(tensor.ptr()));
-  return tensor;
-  END_HANDLE_TH_ERRORS_PYBIND
-}
-
-// An evicted storage comes back aligned.
-bool isAligned(const at::Tensor& tensor, size_t alignment) {
-  const auto start = reinterpret_cast<uintptr_t>(addressOf(storageOf(tensor)));
-  return (start + tensor.storage_offset() * tensor.itemsize()) % alignment == 0;
-}
-
 } // namespace
 
 void bindLaunches(py::module_& module) {
@@ -239,10 +207,6 @@ void bindLaunches(py::module_& module) {
       .def(py::init<const std::string&, py::object, std::vector<bool>, bool>())
       .def("__call__", &Kernel::launch)
       .def("run", &Kernel::launch);
-  module.def("can_launch", locked(&canLaunch));
-  module.def("begin_graph", locked(&beginGraph));
-  module.def("make_blank", &makeBlank);
-  module.def("is_aligned", locked(&isAligned));
 }
 
 } // namespace torch::dtr

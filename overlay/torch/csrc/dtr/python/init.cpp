@@ -126,6 +126,7 @@ PYBIND11_MODULE(_C, module) {
       makeCpuAllocator(runtime()), makeCudaAllocator(runtime())};
 
   bindFunctions(module);
+  bindGraphs(module);
   bindInstruments(module);
   bindLaunches(module);
   bindPredictions(module);

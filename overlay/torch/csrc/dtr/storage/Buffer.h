@@ -152,6 +152,8 @@ class Buffer final : public Value {
   bool awaits_gradient = false;
   // Nothing has touched it since `empty` made it. See Note [Blank tensors].
   bool blank = false;
+  // See Note [Unallocated blanks].
+  bool unallocated = false;
   // A raw write may have changed it before we could take a copy.
   bool lost = false;
   // Whether its recipe sets every byte.

@@ -1,5 +1,6 @@
 #include <torch/csrc/dtr/storage/Hold.h>
 
+#include <torch/csrc/dtr/storage/Unallocated.h>
 #include <torch/csrc/dtr/support/Enclosure.h>
 #include <torch/csrc/dtr/support/Lock.h>
 
@@ -31,6 +32,7 @@ void Hold::take() {
       add(storages_.find(
           static_cast<c10::StorageImpl*>(const_cast<void*>(claim.resource))));
       if (held_.back() != nullptr && !held_.back()->resident() &&
+          !isUnallocated(*held_.back()) &&
           !std::count(left_.begin(), left_.end(), &claim - claims_.begin())) {
         missing.push_back(held_.back());
       }
@@ -44,6 +46,9 @@ void Hold::take() {
   // See Note [Streams].
   for (size_t place = 0; place < claims_.size(); ++place) {
     if (Buffer* buffer = (*this)[place]) {
+      if (isUnallocated(*buffer)) {
+        allocate(storages_, *buffer);
+      }
       storages_.streams.catchUp(buffer->device());
       buffer->noteReader();
     }
