@@ -48,6 +48,13 @@ def assert_replayed(*operators):
     assert replayed >= set(operators), f"not replayed: {set(operators) - replayed}; {stats}"
 
 
+def assert_replayed_some(start):
+    """As `assert_replayed`, for some operator whose name starts so."""
+    assert_replayed()
+    stats = torch.dtr.stats()
+    assert any(name.startswith(start) for name in stats.replayed), f"no {start}*; {stats}"
+
+
 def assert_matches_stock(program, context=None):
     """Run `program()` on stock PyTorch, then within `context`, and return the second result.
 

@@ -13,7 +13,7 @@ _PLAIN_TRITON = re.compile(r"@triton_heuristics\.(pointwise|\w*reduction|foreach
 _SUMS_IN_ANY_ORDER = re.compile(r"atomic_add(?!_found)|decoupled_lookback")
 # Two threads may store to one place, if its index is data.
 _SCATTERS_IN_TRITON = re.compile(r"tl\.store\(\w+ \+ \(.*\btmp\d.*\), tmp\d")
-_SCATTERS_IN_CPP = re.compile(r"out_ptr\d+\[[^]]*\btmp\d.*\] =|store\(out_ptr\d+ \+ [^,]*\btmp\d")
+_SCATTERS_IN_CPP = re.compile(r"out_ptr\d+\[[^]]*\btmp\d.*\] =|store\(out_ptr\d+ \+ [^,;]*\btmp\d")
 
 
 @dataclass(frozen=True)

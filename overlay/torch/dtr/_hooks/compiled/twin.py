@@ -10,7 +10,7 @@ import ast
 import functools
 import inspect
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -67,14 +67,14 @@ def _make(source: str, namespace: dict[str, Any]) -> Run | str:
         scope[kernel.name] = _C.Kernel(name, function, kernel.reads(), kernel.races)
     code = compile(ast.Module([*functions], []), namespace["__file__"], "exec", dont_inherit=True)
     exec(code, scope)
-    call: Run = scope["call"]
+    call: Callable[..., Any] = scope["call"]
     return functools.partial(call, None) if inspect.ismethod(namespace["call"]) else call
 
 
 def _functions_reached(module: ast.Module, launches: Collection[str]) -> list[ast.FunctionDef] | str:
     """`call` and its subgraphs, unless one of them calls what is not known."""
-    scopes = [module, *(node for node in module.body if isinstance(node, ast.ClassDef))]
-    statements = (node for scope in scopes for node in scope.body)
+    classes = (node for node in module.body if isinstance(node, ast.ClassDef))
+    statements = [*module.body, *(node for each in classes for node in each.body)]
     unreached = {node.name: node for node in statements if isinstance(node, ast.FunctionDef)}
     if "call" not in unreached:
         return _NOT_PYTHON
