@@ -1,6 +1,6 @@
 """What is measured: the models with their sizes, and the contenders."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 
@@ -97,7 +97,8 @@ class Contender:
 
     ``per_block`` compiles each of the model's blocks rather than the whole model. ``rival`` is
     the contender whose memory ``MATCHED`` is given; if ``tight``, only what that one allocates.
-    Any other kind may have its blocks ``compiled``, or its loss ``chunked``.
+    Any other kind may have its loss ``chunked``, or be ``compiled``: by blocks or ``whole``, with
+    an ``activation_memory_budget`` of ``saving``.
     """
 
     kind: Kind
@@ -107,13 +108,16 @@ class Contender:
     tight: bool = False
     compiled: bool = False
     chunked: bool = False
+    whole: bool = False
+    saving: float = 1.0
 
     @property
     def title(self) -> str:
         rival = self.rival and self.rival.title.lower()
         title = _TITLES[self.kind].format(share=self.share, rival=rival)
         marks = {"per block": self.per_block, "tight": self.tight}
-        marks |= {"compiled": self.compiled, "chunked loss": self.chunked}
+        how = " whole" * self.whole + f" with {self.saving:g}" * (self.saving < 1)
+        marks |= {f"compiled{how}": self.compiled, "chunked loss": self.chunked}
         own = [mark for mark, holds in marks.items() if holds and mark not in (rival or "")]
         return ", ".join([title, *own])
 
@@ -128,9 +132,20 @@ class Contender:
 
     def and_match(self, tight: bool = False) -> tuple["Contender", "Contender"]:
         """This contender, and DTR at its memory."""
+        partitioned = self.kind is Kind.COMPILED
         return self, Contender(
-            Kind.MATCHED, rival=self, tight=tight, compiled=self.compiled, chunked=self.chunked
+            Kind.MATCHED,
+            rival=self,
+            tight=tight,
+            compiled=self.compiled or partitioned,
+            chunked=self.chunked,
+            whole=partitioned and not self.per_block,
         )
+
+    @property
+    def without_budget(self) -> "Contender":
+        """Of one that is ``compiled``: the same program with no budget."""
+        return Contender(Kind.COMPILED, self.saving, per_block=not self.whole)
 
 
 @dataclass(frozen=True)
@@ -154,9 +169,11 @@ LONG = Form(
 
 
 def _on_gpt2(form: Form) -> list[Contender]:
-    partitioned = Contender(Kind.COMPILED, 0.5, form.compile_per_block)
-    matched = Contender(Kind.MATCHED, rival=partitioned, compiled=True)
-    return [matched, Contender(Kind.BUDGET, 0.2, compiled=True)]
+    _, matched = Contender(Kind.COMPILED, 0.5, form.compile_per_block).and_match()
+    fifth = Contender(Kind.BUDGET, 0.2, compiled=True, whole=matched.whole)
+    both = [replace(each, saving=0.5) for each in (matched, fifth)]
+    whole = replace(fifth, whole=True)
+    return [matched, fifth, *both, *[whole.without_budget, whole] * form.compile_per_block]
 
 
 def _on_llama(_: Form) -> list[Contender]:

@@ -114,6 +114,7 @@ def _race(race: Race) -> str:
 
 
 def _entry(race: Race, entry: Entry) -> list[str]:
+    twin = race.without_budget(entry)
     return [
         entry.contender.title,
         mib(entry.budget_bytes),
@@ -124,8 +125,13 @@ def _entry(race: Race, entry: Entry) -> list[str]:
         spread(entry.time_against(race.stock)),
         _against_own_baseline(race, entry),
         f"{statistics.median(entry.replayed_shares):.0%}" if entry.replayed_shares else "",
-        same_gradients(entry, race.stock),
+        same_gradients(entry, race.stock) if not twin else _as_compiled(entry, twin),
     ]
+
+
+def _as_compiled(entry: Entry, twin: Entry) -> str:
+    same = same_gradients(entry, twin)
+    return "as compiled" if same == "yes" else same
 
 
 def same_gradients(entry: Entry, stock: Entry) -> str:
@@ -136,14 +142,14 @@ def same_gradients(entry: Entry, stock: Entry) -> str:
 
 def _against_own_baseline(race: Race, entry: Entry) -> str:
     """What saving memory costs, apart from whatever else the same tool gains or loses."""
-    if entry.contender.kind is Kind.COMPILED:
+    if entry.contender.kind is Kind.COMPILED and entry.contender.share < 1:
         baseline, title = race.find(Kind.COMPILED, 1.0), "compiled stock"
     elif entry.contender.rival:
         baseline, title = race.rival_of(entry), "theirs"
     elif entry.contender.is_plain_budget:
         baseline, title = race.find(Kind.UNREACHED), "never reached"
     else:
-        return ""
+        baseline, title = race.without_budget(entry), "no budget"
     if baseline is None or baseline is entry or baseline.error:
         return ""
     return f"{spread(entry.time_against(baseline))} of {title}"

@@ -5,7 +5,7 @@ import json
 import statistics
 from dataclasses import dataclass, field
 
-from bench.plan import Contender, Kind
+from bench.plan import DTR_KINDS, Contender, Kind
 
 FORMAT_VERSION = 1
 
@@ -86,6 +86,13 @@ class Race:
 
     def rival_of(self, entry: Entry) -> Entry:
         return next(e for e in self.entries if e.contender == entry.contender.rival)
+
+    def without_budget(self, entry: Entry) -> Entry | None:
+        """Of DTR on a compiled model: the same compiled model, if that has run."""
+        own = entry.contender
+        if not own.compiled or own.chunked or own.kind not in DTR_KINDS:
+            return None
+        return next((e for e in self.finishers if e.contender == own.without_budget), None)
 
     def bytes_at(self, share: float) -> int:
         """The gradients, plus this share of all else that a stock step allocates."""

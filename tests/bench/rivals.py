@@ -26,7 +26,7 @@ _EXPENSIVE = [
 def prepare(model: Workload, contender: Contender) -> None:
     """Change the model as the contender asks."""
     if contender.compiled:
-        _compile(model.blocks(), 1.0)
+        _compile([model] if contender.whole else model.blocks(), contender.saving)
     if contender.chunked:
         model.chunks = _CHUNKS
     if contender.kind is Kind.CHECKPOINT:

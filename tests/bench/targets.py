@@ -79,6 +79,7 @@ def _rivals(races: list[Race]) -> Iterator[Verdict]:
             if rival and rival.kind in _AGAINST_RIVALS:
                 ratio = None if entry.error else entry.time_against(race.rival_of(entry))
                 title, limit = f"Against {rival.title.lower()}", _AGAINST_RIVALS[rival.kind]
+                title += ", beside it" * (entry.contender.saving < 1)
                 yield verdict(title, MODELS[race.name].title, limit, ratio)
 
 

@@ -80,10 +80,19 @@ def call(
     """
 
 class Kernel:
-    """Launches a kernel of Inductor's as one call. `reads` marks what it never writes to."""
+    """Launches a kernel of Inductor's as one call.
+
+    `reads` marks what it never writes to. If it `fills`, it writes all of each new buffer.
+    """
 
     def __init__(
-        self, name: str, function: Callable[..., Any], reads: list[bool], races: bool, /
+        self,
+        name: str,
+        function: Callable[..., Any],
+        reads: list[bool],
+        races: bool,
+        fills: bool,
+        /,
     ) -> None: ...
     def __call__(self, *arguments: Any, **keywords: Any) -> None: ...
     def run(self, *arguments: Any, **keywords: Any) -> None: ...
@@ -98,13 +107,16 @@ def end_graph(outputs: Sequence[Any], /) -> None:
     """Give memory to the blanks that a compiled graph returns unwritten."""
 
 def make_blank(
-    device: torch.device,
-    sizes: Sequence[int],
-    strides: Sequence[int],
-    dtype: torch.dtype,
-    offset: int = 0,
+    device: torch.device, sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype, /
 ) -> Tensor:
     """Return a tensor that gets its memory when it is first used."""
+
+class Husk:
+    """A tensor without its memory."""
+
+    def __init__(self, tensor: Tensor, /) -> None: ...
+    def renew(self) -> Tensor:
+        """Return a blank one like it, over a storage of the same size."""
 
 def is_aligned(tensor: Tensor, alignment: int, /) -> bool:
     """Return whether its address is a multiple of this, without restoring it."""

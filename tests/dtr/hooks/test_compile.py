@@ -6,7 +6,14 @@ import pytest
 import torch
 import torch._functorch.config
 import torch.nn.functional as F
-from support import assert_matches_stock, assert_replayed, assert_replayed_some, assert_same, has_values, seed
+from support import (
+    assert_matches_stock,
+    assert_replayed,
+    assert_replayed_some,
+    assert_same,
+    has_values,
+    seed,
+)
 from torch import nn
 from torch.dtr._hooks.compiled import twin
 from training import WIDTH, assert_exact, batch, network, repeatable, state_of, tight_limit
@@ -209,7 +216,7 @@ def test_one_call_that_cannot_fit_says_why_and_what_to_do(as_wholes):
     compiled = torch.compile(gate, fullgraph=True)
     x, weight = batch(), torch.randn(WIDTH, WIDTH, requires_grad=True)
     compiled(x, weight)
-    advice = "(?s)cannot be met.*torch.compile.*the test says so.*block.compile.*activation_memory_budget"
+    advice = "(?s)cannot be met.*torch.compile.*the test says so.*block.compile.*memory_budget"
     with pytest.raises(torch.OutOfMemoryError, match=advice), torch.dtr.budget(1.5 * x.nbytes):
         compiled(x, weight)
 

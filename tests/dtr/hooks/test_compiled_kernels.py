@@ -2,13 +2,17 @@
 
 import ast
 import importlib.util
+import json
 import textwrap
 
 import pytest
 import torch
+import torch._inductor.config
 import torch.nn.functional as F
 from support import assert_matches_stock, assert_replayed, assert_replayed_some, has_values
 from torch.dtr._hooks.compiled import kernels, recycling, twin
+from torch.dtr._sweep.prediction import predict
+from torch.dtr._traces.reading import read_trace
 from training import repeatable
 
 SIDE = 64
@@ -86,12 +90,51 @@ def test_a_statistic_advances_once_and_keeps_nothing_else():
     assert_replayed_some("inductor::")
 
 
+def test_a_renewed_buffer_has_the_room_that_was_left_for_padding():
+    padded = torch.zeros(SIDE, SIDE)[:, :-1]
+    with torch.dtr.check():
+        renewed = torch.dtr._C.Husk(padded).renew().fill_(1)
+    assert (renewed.shape, renewed.stride()) == (padded.shape, padded.stride())
+    assert renewed.untyped_storage().nbytes() == padded.untyped_storage().nbytes()
+
+
+@pytest.mark.parametrize("inside", [False, True])
+@torch._inductor.config.patch({"cpp.threads": 1})
+def test_an_empty_tensor_is_written_in_parts(inside):
+    @torch.compile(fullgraph=True)
+    def function(x, weight, rows, cache):
+        cache = torch.empty_like(cache) if inside else cache
+        cache[rows] = x.sin()
+        cache[rows + 1] = (cache[rows] @ weight).cos()
+        return cache.sin()
+
+    def program():
+        x, weight = torch.randn(2, SIDE, SIDE)
+        return function(x, weight, torch.arange(0, 2 * SIDE, 2), torch.empty(2 * SIDE, SIDE))
+
+    assert_matches_stock(program)
+    assert_replayed_some("inductor::")
+
+
 def test_an_empty_result_has_memory_for_an_extension_to_fill():
     compiled = torch.compile(lambda x: (x.sin(), torch.empty_like(x)), fullgraph=True)
     with torch.dtr.check():
         result, blank = compiled(torch.randn(SIDE, SIDE))
         assert torch.dtr.is_evicted(result)
         assert not torch.dtr.is_evicted(blank)
+
+
+def test_a_trace_blames_the_users_line_and_predicts_the_step(tmp_path):
+    compiled = torch.compile(recycles, fullgraph=True)
+    leaves = [torch.randn(SIDE, SIDE, requires_grad=True) for _ in range(2)]
+    torch.autograd.grad(compiled(*leaves).sum(), leaves)
+    with torch.dtr.record(tmp_path / "trace"), torch.dtr.budget("1GiB"):
+        torch.autograd.grad(compiled(*leaves).sum(), leaves)
+    limit = int(0.8 * torch.dtr.stats().peak_bytes)
+    events = map(json.loads, (tmp_path / "trace").read_text().splitlines())
+    assert {event["file"] for event in events if event.get("event") == "site"} == {__file__}
+    (trial,) = predict(read_trace(tmp_path / "trace"), [limit]).sweep.trials
+    assert trial.slowdown > 1
 
 
 @pytest.mark.cuda
@@ -125,7 +168,9 @@ def test_a_triton_op_is_replayed(compiles):
     assert_replayed("compiled graph" if compiles else "dtr_tests::double")
 
 
-KERNEL = kernels.Kernel("k", False, ["float* in_out_ptr0", "const float* in_ptr0", "float* out_ptr0"], False)
+KERNEL = kernels.Kernel(
+    "k", False, ["float* in_out_ptr0", "const float* in_ptr0", "float* out_ptr0"], False
+)
 
 
 @pytest.mark.parametrize(
@@ -149,8 +194,7 @@ def test_only_the_memory_of_a_dead_buffer_is_renewed(taking, use, renewed):
     body = recycling.undo(ast.parse(source).body, source.split("\n"), {"k": KERNEL})
     lines = [ast.unparse(statement) for statement in body]
     if renewed:
-        assert lines[1:3] == ["a = Husk(a)", "other()"]
-        assert lines[3].startswith("b = a.renew(")
+        assert lines[1:4] == ["a = Husk(a)", "other()", "a = a.renew()"]
     else:
         assert lines == [ast.unparse(statement) for statement in ast.parse(source).body]
 
@@ -184,4 +228,6 @@ def test_code_with_an_unknown_call_gets_no_twin(callee):
         def call(args):
             return subgraph(args)
     """
-    assert twin._make(textwrap.dedent(source), {}) == f"it is not known what {callee} writes to"
+    assert (
+        twin._make(textwrap.dedent(source), {}, True) == f"it is not known what {callee} writes to"
+    )

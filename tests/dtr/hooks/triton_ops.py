@@ -16,5 +16,7 @@ def doubling(source, target, size, block: tl.constexpr):
 @torch.library.triton_op("dtr_tests::double", mutates_args=())
 def double(x: torch.Tensor) -> torch.Tensor:
     result = torch.empty_like(x)
-    torch.library.wrap_triton(doubling)[(triton.cdiv(x.numel(), BLOCK),)](x, result, x.numel(), BLOCK)
+    torch.library.wrap_triton(doubling)[(triton.cdiv(x.numel(), BLOCK),)](
+        x, result, x.numel(), BLOCK
+    )
     return result

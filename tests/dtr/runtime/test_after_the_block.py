@@ -109,3 +109,13 @@ def test_a_fork_replays_nothing_and_the_child_replays_what_it_reads():
         assert torch.dtr.is_evicted(y) and torch.dtr.stats().rematerializations == 0
     assert os.waitpid(child, 0)[1] == 0
     assert_replayed("aten::mm")
+
+
+def test_a_function_without_gradients_leaves_no_backward_pass_due():
+    class Product(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x, weight: x @ weight)
+
+    weight = nn.Parameter(torch.randn(WIDTH, WIDTH))
+    with torch.no_grad(), torch.dtr.budget(room("cpu")):
+        result = Product.apply(torch.randn(ROWS, WIDTH), weight).tanh()
+    assert not result.is_checkpoint()

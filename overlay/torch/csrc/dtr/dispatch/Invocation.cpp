@@ -183,7 +183,7 @@ void Invocation::findOwner() {
         operand.buffer != nullptr ? operand.buffer->traits.owner
                                   : storages_.ownerOf(operand.storage));
     differentiated |= !runtime_.limits.awaits_backward &&
-        operand.tensor != nullptr && isDifferentiated() &&
+        operand.tensor != nullptr && isDifferentiated(op_.opaque) &&
         isParameter(*operand.tensor);
   }
   owner_ = ownerOfResults(runtime_.limits, owner);
@@ -203,7 +203,7 @@ void Invocation::followStreams() {
     streams.catchUp(operand.storage->device());
     differentiated |= operand.tensor && operand.tensor->requires_grad();
   }
-  if (differentiated && isDifferentiated()) {
+  if (differentiated && isDifferentiated(op_.opaque)) {
     streams.noteDifferentiated(device_);
   }
   // Autograd gives such a gradient to recordStream() without an operator.

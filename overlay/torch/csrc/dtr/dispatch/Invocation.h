@@ -39,12 +39,12 @@ inline bool isParameter(const at::Tensor& tensor) {
   return base.requires_grad() && base.is_leaf();
 }
 
-// The forward of an autograd.Function, such as a compiled graph's, runs with
-// the gradients of both directions off.
-inline bool isDifferentiated() {
+// Opaque code is often the forward of an autograd.Function, which runs with the
+// gradients of both directions off.
+inline bool isDifferentiated(bool opaque) {
   const c10::AutogradState& state = c10::AutogradState::get_tls_state();
   return state.get_grad_mode() ||
-      (!state.get_fw_grad_mode() && !state.get_inference_mode() &&
+      (opaque && !state.get_fw_grad_mode() && !state.get_inference_mode() &&
        currentPhase() == Phase::Forward);
 }
 

@@ -129,7 +129,7 @@ void Invocation::recordRecipe() {
     if (needsInput(operand)) {
       arguments.back().input = inputs.size();
       inputs.push_back(&saveInput(operand));
-      if (isDifferentiated()) {
+      if (isDifferentiated(op_.opaque)) {
         noteIfParameter(*operand.tensor, static_cast<Buffer&>(*inputs.back()));
       }
     }

@@ -87,17 +87,14 @@ void Invocation::runByRows() {
   const at::Tensor& first = firstMatrix();
   at::Tensor result = first;
   if (!op_.copies) {
-    result = at::detail::make_tensor<c10::TensorImpl>(
+    result = tensorOver(
         c10::Storage(
             c10::Storage::use_byte_size_t(),
             first.nbytes(),
             row_pass_->takeMemory(device_),
             allocatorFor(device_),
             /*resizable=*/true),
-        c10::DispatchKeySet(
-            c10::computeDispatchKey(
-                first.scalar_type(), at::kStrided, device_)),
-        first.dtype());
+        first.scalar_type());
     result.unsafeGetTensorImpl()->set_sizes_contiguous(first.sizes());
   }
   const auto source = [&](size_t i) -> RowPass::Source {

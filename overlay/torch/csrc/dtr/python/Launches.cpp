@@ -5,14 +5,16 @@
 // blank tensors and launch its kernels from here. Each launch is then an opaque
 // call that writes to its arguments, and the rest are operators as ever.
 //
-// A kernel's signature says what it only reads. It overwrites what is blank,
-// and is taken to update all else. It often has several views of one storage,
-// so the call has one operand for each storage, and a replay remakes the views.
+// A kernel's signature says what it only reads. It overwrites the graph's new
+// buffers, and is taken to update all else. It often has several views of one
+// storage, so the call has one operand for each storage, and a replay remakes
+// the views.
 
 #include <torch/csrc/dtr/python/Bindings.h>
 
 #include <torch/csrc/autograd/python_variable.h>
 #include <torch/csrc/dtr/dispatch/Kernels.h>
+#include <torch/csrc/dtr/storage/Unallocated.h>
 
 namespace torch::dtr {
 namespace {
@@ -28,7 +30,8 @@ using Place = std::pair<List, size_t>;
 // before's, which would chain each replay to all earlier ones.
 constexpr size_t kKeptShare = 8;
 constexpr size_t kTinyShare = 32;
-constexpr const char* kCopied = "it is a copy of what a compiled kernel updates";
+constexpr const char* kCopied =
+    "it is a copy of what a compiled kernel updates";
 
 c10::StorageImpl* storageOf(const at::Tensor& tensor) {
   return tensor.storage().unsafeGetStorageImpl();
@@ -36,12 +39,7 @@ c10::StorageImpl* storageOf(const at::Tensor& tensor) {
 
 // Of all its storage. It is a call like any other, so that a plan foresees it.
 at::Tensor copyOf(const at::Tensor& tensor) {
-  Geometry flat(tensor);
-  flat.dtype = caffe2::TypeMeta::Make<uint8_t>();
-  flat.shape = {int64_t(flat.storage_bytes), 1};
-  flat.offset = 0;
-  flat.requires_grad = false;
-  at::Tensor copy = flat.over(tensor.storage()).clone();
+  at::Tensor copy = tensorOver(tensor.storage(), at::kByte).clone();
   runtime().storages.pin(storageOf(copy), kCopied, Pin::Value);
   return copy;
 }
@@ -74,7 +72,8 @@ void runLaunch(c10::DispatchKeySet, Stack& stack) {
   };
   for (size_t i = 0; i < launch->copied.size(); ++i) {
     const at::Tensor copy = operand({Copy, i});
-    void* target = addressOf(storageOf(operand(launch->places[launch->copied[i]])));
+    void* target =
+        addressOf(storageOf(operand(launch->places[launch->copied[i]])));
     copyInto(target, copy.const_data_ptr(), copy.device(), copy.nbytes());
   }
   const py::gil_scoped_acquire gil;
@@ -95,11 +94,13 @@ class Kernel {
       const std::string& name,
       py::object function,
       std::vector<bool> reads,
-      bool races)
+      bool races,
+      bool fills)
       : op_(operatorNamed(name)),
         function_(std::move(function)),
         reads_(std::move(reads)),
-        races_(races) {}
+        races_(races),
+        fills_(fills) {}
 
   void launch(const py::args& arguments, const py::kwargs& keywords) const {
     HANDLE_TH_ERRORS
@@ -171,10 +172,11 @@ class Kernel {
         continue;
       }
       const Buffer* buffer = runtime().storages.find(storageOf(tensor));
-      list = buffer == nullptr ? Scratch
-          : buffer->blank      ? Overwritten
-          : buffer->kept()     ? Scratch
-                               : Updated;
+      if (buffer == nullptr || (buffer->kept() && !buffer->blank)) {
+        list = Scratch;
+      } else if (fills_ && isUnallocated(*buffer)) {
+        list = Overwritten;
+      }
       (list == Scratch ? kept_bytes : other_bytes) += tensor.storage().nbytes();
     }
     const bool replayable = !races_ && kept_bytes * kKeptShare < other_bytes;
@@ -198,13 +200,21 @@ class Kernel {
   const py::object function_;
   const std::vector<bool> reads_;
   const bool races_;
+  // Whether it writes all of a buffer that it is the first to write.
+  const bool fills_;
 };
 
 } // namespace
 
 void bindLaunches(py::module_& module) {
   py::class_<Kernel>(module, "Kernel")
-      .def(py::init<const std::string&, py::object, std::vector<bool>, bool>())
+      .def(
+          py::init<
+              const std::string&,
+              py::object,
+              std::vector<bool>,
+              bool,
+              bool>())
       .def("__call__", &Kernel::launch)
       .def("run", &Kernel::launch);
 }

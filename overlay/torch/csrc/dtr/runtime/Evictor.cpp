@@ -37,10 +37,14 @@ Evictor::Evictor(
   };
 }
 
-void Evictor::makeRoom(Pool pool, size_t bytes, size_t slack) {
+void Evictor::followHeadroom(Pool pool, size_t bytes) {
   for (const auto& budget : limits_.open) {
     headroom.follow(*budget, pool, bytes);
   }
+}
+
+void Evictor::makeRoom(Pool pool, size_t bytes, size_t slack) {
+  followHeadroom(pool, bytes);
   if (planner.recording()) {
     if (const auto [used, limit] = ledger_.tightest(pool); limit) {
       const int64_t passing = pool == 0 ? code_slack_ : 0;
@@ -154,16 +158,23 @@ bool Evictor::evictSome(Pool pool, size_t bytes, Need need) {
   return freed > 0;
 }
 
+Evictor::Route::Route(Evictor& owner, Pool pool)
+    : link(
+          pool,
+          owner.storages_,
+          owner.allocators_,
+          owner.limits_,
+          owner.ledger_,
+          owner.observers_),
+      courier(owner.storages_.graph, pool, link) {}
+
 Courier* Evictor::courierOf(Pool pool) {
   if (pool == 0 || limits_.mostOffloaded() == 0) {
     return nullptr;
   }
   if (routes_.count(pool) == 0) {
-    const HostLink link(
-        pool, storages_, allocators_, limits_, ledger_, observers_);
-    Route& route = routes_.emplace(pool, Route{link}).first->second;
-    policy.setCourier(
-        pool, route.courier.emplace(storages_.graph, pool, route.link));
+    Route& route = routes_.try_emplace(pool, *this, pool).first->second;
+    policy.setCourier(pool, route.courier);
   }
   return policy.courierOf(pool);
 }
@@ -178,7 +189,7 @@ size_t Evictor::offloadKept(Pool pool, size_t bytes) {
   size_t freed = 0;
   for (size_t i = 0; i < blocks.size() && freed < bytes; ++i) {
     Buffer* buffer = Buffer::onDeviceAt(blocks[i]);
-    if (buffer != nullptr && route.courier->send(*buffer)) {
+    if (buffer != nullptr && route.courier.send(*buffer)) {
       const size_t size = buffer->bytes;
       freed += displace(*buffer) ? size : 0;
     }
@@ -187,13 +198,11 @@ size_t Evictor::offloadKept(Pool pool, size_t bytes) {
 }
 
 void Evictor::beginStep(Pool pool) {
-  for (const auto& budget : limits_.open) {
-    headroom.follow(*budget, pool, 0);
-  }
+  followHeadroom(pool, 0);
   if (const auto route = routes_.find(pool); route != routes_.end()) {
     limits_.askHostAgain();
     route->second.link.beginStep();
-    route->second.courier->beginStep();
+    route->second.courier.beginStep();
   }
 }
 

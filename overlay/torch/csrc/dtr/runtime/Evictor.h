@@ -53,6 +53,7 @@ class Evictor {
   std::function<void()> collect_garbage;
 
  private:
+  void followHeadroom(Pool pool, size_t bytes);
   // Returns whether there was a limit to give up. See Note [After the block].
   bool giveUpLingering();
 
@@ -63,8 +64,10 @@ class Evictor {
   [[noreturn]] void fail(Pool pool, int64_t limit, int64_t used, size_t bytes);
 
   struct Route {
+    Route(Evictor& owner, Pool pool);
+
     HostLink link;
-    std::optional<Courier> courier;
+    Courier courier;
   };
 
   Storages& storages_;

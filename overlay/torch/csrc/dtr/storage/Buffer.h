@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/core/Event.h>
+#include <c10/core/ScalarType.h>
 #include <c10/core/Storage.h>
 #include <c10/core/Stream.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
@@ -213,6 +214,8 @@ class Unseen {
   const FlagGuard in_kernel_{thread_state.in_kernel};
 };
 
+// A vector of all that the storage holds.
+at::Tensor tensorOver(c10::Storage storage, c10::ScalarType type);
 // Gives all of a blank tensor's storage what `empty` might have left there.
 void fillBlank(const at::Tensor& tensor);
 // Memory from the device's allocator, and so within the budget.

@@ -16,18 +16,8 @@
 namespace torch::dtr {
 namespace {
 
-at::Tensor over(c10::Storage storage, c10::ScalarType type) {
-  const int64_t size = storage.nbytes() / c10::elementSize(type);
-  const c10::DispatchKeySet keys(
-      c10::computeDispatchKey(type, at::kStrided, storage.device()));
-  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), keys, c10::scalarTypeToTypeMeta(type));
-  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({size});
-  return tensor;
-}
-
 at::Tensor asTensor(const void* address, c10::Device device, size_t bytes) {
-  return over(
+  return tensorOver(
       c10::Storage(
           c10::Storage::use_byte_size_t(),
           bytes,
@@ -43,6 +33,16 @@ c10::DispatchKeySet aboveBackends() {
 }
 
 } // namespace
+
+at::Tensor tensorOver(c10::Storage storage, c10::ScalarType type) {
+  const int64_t size = storage.nbytes() / c10::elementSize(type);
+  const c10::DispatchKeySet keys(
+      c10::computeDispatchKey(type, at::kStrided, storage.device()));
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), keys, c10::scalarTypeToTypeMeta(type));
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous({size});
+  return tensor;
+}
 
 Unseen::Unseen()
     : backend_only_(
@@ -73,7 +73,7 @@ void fillBlank(const at::Tensor& tensor) {
   const c10::ScalarType type = poisoned ? tensor.scalar_type() : at::kByte;
   const c10::impl::ForceDispatchKeyGuard unseen_by_modes(
       c10::DispatchKeySet(c10::DispatchKey::BackendSelect), aboveBackends());
-  at::Tensor whole = over(tensor.storage(), type);
+  at::Tensor whole = tensorOver(tensor.storage(), type);
   whole.fill_(poisoned ? NAN : 0);
 }
 

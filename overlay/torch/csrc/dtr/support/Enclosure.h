@@ -2,7 +2,7 @@
 
 // Note [Opaque calls]
 // ~~~~~~~~~~~~~~~~~~~
-// A custom operator, a compiled graph or a decorated function works through raw
+// A custom operator, compiled code or a decorated function works through raw
 // pointers, so only the call as a whole can be a recipe. That is right if it is
 // a function of its arguments and of the default generators. Three things see
 // to it:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 # Templates and users' kernels do not tell by their names which arguments they write to.
 _PLAIN_TRITON = re.compile(r"@triton_heuristics\.(pointwise|\w*reduction|foreach|split_scan)\(")
+_PLAIN_CPP = re.compile(r"[^*]*|.*\* (in|out|in_out)_ptr\d+")
 # Every Triton kernel has a note of whether it has any atomic addition.
 _SUMS_IN_ANY_ORDER = re.compile(r"atomic_add(?!_found)|decoupled_lookback")
 # Two threads may store to one place, if its index is data.
@@ -66,4 +67,5 @@ def defined_in(module: ast.Module) -> Iterator[Kernel]:
                 start = f"def {ast.literal_eval(first)}" if is_triton else r"\bvoid\s+kernel"
                 if signature := re.search(start + r"\(([^()]*)\)", source):
                     parameters = [each.strip() for each in signature[1].split(",")]
-                    yield Kernel(name, is_triton, parameters, races(source))
+                    if is_triton or all(map(_PLAIN_CPP.fullmatch, parameters)):
+                        yield Kernel(name, is_triton, parameters, races(source))

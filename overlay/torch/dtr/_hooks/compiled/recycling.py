@@ -11,47 +11,30 @@ import ast
 import collections
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-import torch
-from torch.dtr import _C
 from torch.dtr._hooks.compiled.kernels import Kernel
-
-
-class Husk:
-    """What is left of a buffer once its memory has gone."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self._device, self._dtype, self._offset = tensor.device, tensor.dtype, tensor.storage_offset()
-        self._layout = tensor.shape, tensor.stride()
-
-    def renew(self, *layout: Any) -> torch.Tensor:
-        sizes, strides = layout or self._layout
-        return _C.make_blank(self._device, sizes, strides, self._dtype, int(self._offset))
 
 
 def undo(
     body: list[ast.stmt], lines: Sequence[str], kernels: Mapping[str, Kernel]
 ) -> list[ast.stmt]:
-    """Return a block of statements that needs `Husk` among its globals."""
+    """Return a block of statements that needs `_C.Husk` among its globals."""
     mentions: dict[str, list[int]] = collections.defaultdict(list)
     for place, statement in enumerate(body):
         for name in {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}:
             mentions[name].append(place)
-    statements = list(body)
     before: dict[int, list[ast.stmt]] = collections.defaultdict(list)
     for place, pair in enumerate(itertools.pairwise(body)):
         match pair:
-            case ast.Assign([ast.Name(new)], view), ast.Delete([ast.Name(old)]) as deletion if (
+            case ast.Assign([ast.Name(new)]), ast.Delete([ast.Name(old)]) as deletion if (
                 lines[deletion.lineno - 1].endswith(f"; del {old}  # reuse")
                 and mentions[new][0] == place < mentions[new][-1]
                 and _makes(body[mentions[new][1]], new, kernels)
             ):
                 dead_from = max((use + 1 for use in mentions[old] if use < place), default=place)
                 before[dead_from].append(_parse(f"{old} = Husk({old})", deletion))
-                layout = map(ast.unparse, view.args[1:3]) if isinstance(view, ast.Call) else ()
-                statements[place] = _parse(f"{new} = {old}.renew({', '.join(layout)})", deletion)
-    return [each for place, last in enumerate(statements) for each in (*before[place], last)]
+                before[place].append(_parse(f"{old} = {old}.renew()", deletion))
+    return [each for place, last in enumerate(body) for each in (*before[place], last)]
 
 
 def _parse(line: str, beside: ast.stmt) -> ast.stmt:

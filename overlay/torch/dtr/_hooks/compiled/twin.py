@@ -21,8 +21,8 @@ from torch.dtr._hooks.compiled.whole import Run
 # These are operators, or touch no tensor's memory.
 _HARMLESS = re.compile(
     r"(extern_kernels|aten|math|torch\.ops(?!\.inductor\.))\..*"
-    r"|assert_\w+|empty_strided(_cpu|_cuda)?|reinterpret_tensor|copy_if_misaligned"
-    r"|torch\.cuda\.(_DeviceGuard|set_device)|get_raw_stream|grid"
+    r"|assert_\w+|empty_strided(_cpu|_cuda)?(\(.*\)\.as_strided)?|reinterpret_tensor|copy_if_misaligned"
+    r"|torch\.cuda\.(_DeviceGuard|set_device)|get_raw_stream|grid|device"
     r"|RuntimeError|abs|bool|float|int|len|max|min|round"
 )
 _NOT_PYTHON = "Inductor calls its kernels from C++ or through a CUDA graph"
@@ -42,12 +42,18 @@ def of(graph: Any) -> Run | str:
     if not is_generated(namespace) or namespace.get("call") != function:
         return _NOT_PYTHON
     if "torch_dtr_twin" not in namespace:
-        namespace["torch_dtr_twin"] = _make(graph.source_code, namespace)
+        namespace["torch_dtr_twin"] = _make(graph.source_code, namespace, _fills(graph))
     twin: Run | str = namespace["torch_dtr_twin"]
     return twin
 
 
-def _make(source: str, namespace: dict[str, Any]) -> Run | str:
+def _fills(graph: Any) -> bool:
+    """Whether each new buffer is written whole, as all are that do not come from `empty`."""
+    operators = getattr(graph, "inductor_post_grad_graph_str", "")
+    return bool(operators) and not re.search(r"\.(new_)?empty", operators)
+
+
+def _make(source: str, namespace: dict[str, Any], fills: bool) -> Run | str:
     module = ast.parse(source)
     launched = {kernel.callee: kernel for kernel in kernels.defined_in(module)}
     functions = _functions_reached(module, launched)
@@ -58,20 +64,22 @@ def _make(source: str, namespace: dict[str, Any]) -> Run | str:
         if isinstance(node, (ast.FunctionDef, ast.With, ast.If)):
             node.body = recycling.undo(node.body, lines, launched)
 
-    scope = namespace | {"Husk": recycling.Husk, "copy_if_misaligned": lambda tensor: tensor}
+    scope = namespace | {"Husk": _C.Husk, "copy_if_misaligned": lambda tensor: tensor}
     for device in ("cpu", "cuda"):
         scope[f"empty_strided_{device}"] = functools.partial(_C.make_blank, torch.device(device))
     for kernel in launched.values():
         function = namespace[kernel.name].run if kernel.is_triton else namespace[kernel.name]
         name = f"inductor::{kernel.name}"
-        scope[kernel.name] = _C.Kernel(name, function, kernel.reads(), kernel.races)
+        scope[kernel.name] = _C.Kernel(name, function, kernel.reads(), kernel.races, fills)
     code = compile(ast.Module([*functions], []), namespace["__file__"], "exec", dont_inherit=True)
     exec(code, scope)
     call: Callable[..., Any] = scope["call"]
     return functools.partial(call, None) if inspect.ismethod(namespace["call"]) else call
 
 
-def _functions_reached(module: ast.Module, launches: Collection[str]) -> list[ast.FunctionDef] | str:
+def _functions_reached(
+    module: ast.Module, launches: Collection[str]
+) -> list[ast.FunctionDef] | str:
     """`call` and its subgraphs, unless one of them calls what is not known."""
     classes = (node for node in module.body if isinstance(node, ast.ClassDef))
     statements = [*module.body, *(node for each in classes for node in each.body)]
