@@ -5,7 +5,7 @@ import contextlib
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches_stock, assert_replayed, assert_same, seed
+from support import assert_matches_stock, assert_replayed, assert_same, seed, skip_on_the_double
 from training import repeatable
 
 LAYERS = {
@@ -65,6 +65,8 @@ def test_random_layer(name, device):
 @pytest.mark.parametrize("explicit", [False, True], ids=["default", "explicit"])
 @pytest.mark.parametrize("name", DRAWS)
 def test_replays_between_draws(name, explicit, device):
+    if name == "normal" and torch.__version__ < "2.14":
+        skip_on_the_double(device, "upstream reads whether the deviations are positive")
     probabilities = torch.rand(40, device=device)
     evicted = []
 

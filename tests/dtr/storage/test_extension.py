@@ -95,12 +95,11 @@ def test_write_to_a_resident_tensor(origin, extension):
         assert_matches_stock(program, torch.dtr.budget("1GiB"))
         return
     # Without materializers, the write to a kept tensor shows only once its old value is gone.
-    with (
-        pytest.raises(RuntimeError, match=r"cannot replay aten::cos: a C\+\+ extension"),
-        torch.dtr.budget("1GiB"),
-    ):
-        _alive = program()
-    del _alive
+    with torch.dtr.budget("1GiB"):
+        results, _ = program()
+    with pytest.raises(RuntimeError, match=r"cannot replay aten::cos: a C\+\+ extension"):
+        results[0].sum()
+    results.clear()
 
 
 def test_custom_operator_is_given_resident_tensors(extension):
