@@ -13,6 +13,9 @@ from double import plugin
 # Or on CUDA, transformers fetches other kernels from its hub.
 os.environ["USE_HUB_KERNELS"] = "NO"
 
+# Most budgets here are far smaller than cuBLAS's workspace, which 2.16 takes anew for each call.
+os.environ.setdefault("TORCH_CUBLAS_WORKSPACE_CACHE", "1")
+
 REPORTS = pytest.StashKey[list]()
 
 

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from support import assert_matches_stock, assert_replayed, assert_same
 from torch import nn
+from training import held_outside
 
 import double
 
@@ -169,3 +170,16 @@ def test_what_is_given_to_nccl_is_restored_and_kept():
             torch._C._broadcast([y], "no devices")
         assert not torch.dtr.evict(y)
     assert_replayed("aten::sin")
+
+
+@pytest.mark.double(env={"TORCH_CUBLAS_WORKSPACE_CACHE": "0"})
+def test_products_fit_beside_a_workspace_that_is_not_cached():
+    weight = torch.randn(256, 256, device="cuda", requires_grad=True)
+    x = torch.randn(8192, 256, device="cuda")
+    limit = held_outside("cuda") + (32 << 20) + 8 * x.nbytes
+    with torch.dtr.budget(limit, device="cuda", offload=False):
+        for _ in range(24):
+            x = (x @ weight).tanh()
+        x.sum().backward()
+    assert_replayed("aten::mm")
+    assert torch.dtr.stats().peak_bytes <= limit

@@ -182,7 +182,7 @@ def copy_then_fill(side, ordered):
         copied = side.record_event()
     if ordered:
         copied.wait()
-    x[-1:].zero_()
+    x[-1:].fill_(1)
 
 
 def overlapping_parts(side, ordered):

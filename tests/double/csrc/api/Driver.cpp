@@ -198,6 +198,11 @@ STUB(cuMemUnmap, void* address, size_t bytes) {
 
 SUCCEEDS(cuMemSetAccess)
 
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus* status) {
+  *status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return CUDA_SUCCESS;
+}
+
 // Triton and older releases of torch insist on finding these.
 NOT_SUPPORTED(cuCtxGetLimit)
 NOT_SUPPORTED(cuCtxSetLimit)

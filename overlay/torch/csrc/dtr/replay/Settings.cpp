@@ -53,7 +53,8 @@ TORCH_API void set_autocast_cache_enabled(bool enabled);
   DTR_SINCE_2_9(_(allow_fp16_accumulation_cublas) _(allow_tf32_onednn) \
                     _(fp32_precision) _(sm_carveout))                  \
   DTR_SINCE_2_13(_(depthwise_kernel_cudnn))                            \
-  DTR_SINCE_2_14(_(prefer_cublaslt_grouped_gemm))
+  DTR_SINCE_2_14(_(prefer_cublaslt_grouped_gemm))                      \
+  DTR_SINCE_2_15(_(allow_native_aot) _(mask_unconditional_native_aot))
 
 #define DTR_FORALL_ATTENTION_FLAGS(_)  \
   _(allow_fp16_bf16_reduction_mathSDP) \
@@ -63,7 +64,8 @@ TORCH_API void set_autocast_cache_enabled(bool enabled);
   _(enabled_mem_efficientSDP)          \
   _(enabled_overrideable)              \
   _(sdp_priority_order)                \
-  DTR_SINCE_2_11(_(enabled_fa3SDP))
+  DTR_SINCE_2_11(_(enabled_fa3SDP))    \
+  DTR_SINCE_2_15(_(enabled_fa4SDP))
 
 #if DTR_TORCH_AT_LEAST(2, 9)
 #define DTR_SINCE_2_9(flags) flags
@@ -84,6 +86,11 @@ TORCH_API void set_autocast_cache_enabled(bool enabled);
 #define DTR_SINCE_2_14(flags) flags
 #else
 #define DTR_SINCE_2_14(flags)
+#endif
+#if DTR_TORCH_AT_LEAST(2, 15)
+#define DTR_SINCE_2_15(flags) flags
+#else
+#define DTR_SINCE_2_15(flags)
 #endif
 
 namespace torch::dtr {

@@ -30,7 +30,7 @@ _NOT_PYTHON = "Inductor calls its kernels from C++ or through a CUDA graph"
 
 def is_generated(namespace: dict[str, Any]) -> bool:
     """Whether these are the globals of Inductor's code."""
-    return "empty_strided_cpu" in namespace and "reinterpret_tensor" in namespace
+    return str(namespace.get("__name__")).startswith("torch._inductor.runtime.compile_tasks.")
 
 
 def of(graph: Any) -> Run | str:
