@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 # Templates and users' kernels do not tell by their names which arguments they write to.
 _PLAIN_TRITON = re.compile(r"@triton_heuristics\.(pointwise|\w*reduction|foreach|split_scan)\(")
-_PLAIN_CPP = re.compile(r"[^*]*|.*\* (in|out|in_out)_ptr\d+")
 # Every Triton kernel has a note of whether it has any atomic addition.
 _SUMS_IN_ANY_ORDER = re.compile(r"atomic_add(?!_found)|decoupled_lookback")
 # Two threads may store to one place, if its index is data.
@@ -50,22 +49,33 @@ def races(source: str) -> bool:
     )
 
 
-def defined_in(module: ast.Module) -> Iterator[Kernel]:
+def defined_in(module: ast.Module, lines: Sequence[str]) -> Iterator[Kernel]:
     """Those whose writes are known."""
+    for name, function, source in _definitions(module, lines):
+        is_triton = function is not None
+        start = f"def {function}" if is_triton else r"\bvoid\s+kernel"
+        if signature := re.search(start + r"\(([^()]*)\)", source):
+            parameters = [each.strip() for each in signature[1].split(",")]
+            if _PLAIN_TRITON.search(source) if is_triton else all(map(_is_plain, parameters)):
+                yield Kernel(name, is_triton, parameters, races(source))
+
+
+def _is_plain(cpp_parameter: str) -> bool:
+    return re.fullmatch(r"[^*]*|.*\* (in|out|in_out)_ptr\d+", cpp_parameter) is not None
+
+
+def _definitions(module: ast.Module, lines: Sequence[str]) -> Iterator[tuple[str, str | None, str]]:
+    """Each kernel's name, that of its function if it is in Triton, and its source."""
     for statement in module.body:
         match statement:
             case ast.Assign(
                 [ast.Name(name)],
                 ast.Call(
-                    ast.Attribute(ast.Name("async_compile"), language),
+                    ast.Attribute(ast.Name("async_compile"), "triton" | "cpp_pybinding"),
                     [first, ast.Constant(str(source))],
                 ),
             ):
-                is_triton = language == "triton" and _PLAIN_TRITON.search(source) is not None
-                if not is_triton and language != "cpp_pybinding":
-                    continue
-                start = f"def {ast.literal_eval(first)}" if is_triton else r"\bvoid\s+kernel"
-                if signature := re.search(start + r"\(([^()]*)\)", source):
-                    parameters = [each.strip() for each in signature[1].split(",")]
-                    if is_triton or all(map(_PLAIN_CPP.fullmatch, parameters)):
-                        yield Kernel(name, is_triton, parameters, races(source))
+                yield name, str(first.value) if isinstance(first, ast.Constant) else None, source
+            # From 2.16, Triton's are no longer strings.
+            case ast.FunctionDef(name, decorator_list=[first, *_]):
+                yield name, name, "\n".join(lines[first.lineno - 1 : statement.end_lineno])

@@ -54,12 +54,11 @@ def _fills(graph: Any) -> bool:
 
 
 def _make(source: str, namespace: dict[str, Any], fills: bool) -> Run | str:
-    module = ast.parse(source)
-    launched = {kernel.callee: kernel for kernel in kernels.defined_in(module)}
+    module, lines = ast.parse(source), source.split("\n")
+    launched = {kernel.callee: kernel for kernel in kernels.defined_in(module, lines)}
     functions = _functions_reached(module, launched)
     if isinstance(functions, str):
         return functions
-    lines = source.split("\n")
     for node in [node for function in functions for node in ast.walk(function)]:
         if isinstance(node, (ast.FunctionDef, ast.With, ast.If)):
             node.body = recycling.undo(node.body, lines, launched)
