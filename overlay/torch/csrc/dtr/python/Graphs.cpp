@@ -73,7 +73,8 @@ at::Tensor makeBlank(
 // With all of its storage, where Inductor may have left room for padding.
 at::Tensor renew(const Geometry& husk) {
   at::Tensor tensor = tensorOver(
-      blankStorage(husk.device, husk.storage_bytes), husk.dtype.toScalarType());
+      blankStorage(husk.device, husk.storage_bytes),
+      c10::typeMetaToScalarType(husk.dtype));
   const c10::IntArrayRef shape(husk.shape);
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(
       shape.slice(0, husk.rank()), shape.slice(husk.rank()), husk.offset);
