@@ -1,5 +1,6 @@
 """Compile the double against the headers that a Python's wheels bring, once for each content."""
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -53,10 +54,11 @@ class Wheels:
 
 def libraries(wheels: Wheels) -> tuple[Path, Path]:
     """Return the two libraries to preload, under the names of those they stand in for."""
-    return (
-        _compile("libcuda.so.1", ["card", "api"], wheels, ["-std=c++17", "-O1"]),
-        _compile("libnvidia-ml.so.1", ["nvml"], wheels, ["-std=c++17"]),
-    )
+    driver = _compile("libcuda.so.1", ["card", "api"], wheels, ["-std=c++17", "-O1"])
+    # Triton 3.2 links to it by this name.
+    with contextlib.suppress(FileExistsError):
+        driver.with_name("libcuda.so").symlink_to(driver.name)
+    return driver, _compile("libnvidia-ml.so.1", ["nvml"], wheels, ["-std=c++17"])
 
 
 def watcher(wheels: Wheels, cxx11_abi: bool) -> Path:

@@ -16,11 +16,18 @@ from torch.dtr._traces.reading import read_trace
 from training import repeatable
 
 SIDE = 64
+TAKEN_FOR_STATE = pytest.mark.xfail(
+    torch.__version__ < "2.7", reason="each call is seen to change state, and is kept", strict=True
+)
 
 
 @pytest.fixture(autouse=True)
 def fresh_compiler():
     torch.compiler.reset()
+
+
+def ran_as_one_call():
+    return "compiled graph" in {*torch.dtr.stats().replayed, *torch.dtr.stats().kept}
 
 
 def recycles(x, weight):
@@ -71,7 +78,7 @@ def test_both_passes_are_exact(function, device, audited):
     with repeatable(device):
         assert_matches_stock(program)
     assert_replayed_some("inductor::")
-    assert "compiled graph" not in {*torch.dtr.stats().replayed, *torch.dtr.stats().kept}
+    assert not ran_as_one_call()
 
 
 def test_a_statistic_advances_once_and_keeps_nothing_else():
@@ -149,12 +156,12 @@ def test_a_misaligned_input_is_copied_as_upstream_does(writes):
 
     assert_matches_stock(program)
     assert_replayed_some("inductor::")
-    assert ("compiled graph" in torch.dtr.stats().kept) == writes
+    assert ran_as_one_call() == writes
 
 
 @pytest.mark.cuda
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
-@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize("compiles", [pytest.param(False, marks=TAKEN_FOR_STATE), True])
 def test_a_triton_op_is_replayed(compiles):
     from triton_ops import double
 
