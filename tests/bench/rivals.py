@@ -50,7 +50,15 @@ def _compile(modules, activation_memory_budget: float) -> None:
     config.activation_memory_budget = activation_memory_budget
     for module in modules:
         # `module.compile()` would silently leave out the classes of `torch.nn`.
-        module.forward = torch.compile(module.forward)
+        module.forward = torch.compile(module.forward, backend=_inductor(activation_memory_budget))
+
+
+@functools.cache
+def _inductor(_activation_memory_budget: float):
+    """One for each, or Dynamo would give all contenders of a process the first one's graphs."""
+    from torch._inductor.compile_fx import compile_fx
+
+    return functools.partial(compile_fx)
 
 
 def _saving_on_cpu(forward, *args):

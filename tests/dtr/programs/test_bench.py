@@ -66,7 +66,7 @@ def test_blocks_of_torchs_own_classes_are_compiled_too(monkeypatch):
         graphs.append(graph)
         return graph
 
-    monkeypatch.setattr(torch, "compile", lambda function: compile_(function, backend=backend))
+    monkeypatch.setattr(torch, "compile", lambda code, **_: compile_(code, backend=backend))
     monkeypatch.setattr(config, "activation_memory_budget", 1.0)
     model = zoo.build("vit")
     rivals.prepare(model, Contender(Kind.COMPILED, 0.5, per_block=True))
