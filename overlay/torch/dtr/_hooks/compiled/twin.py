@@ -37,7 +37,8 @@ def of(graph: Any) -> Run | str:
     """Return what runs a compiled graph kernel by kernel on aligned inputs, or why nothing does."""
     function = graph.current_callable
     if getattr(function, "__qualname__", "").startswith("align_inputs_from_check_idxs."):
-        function = inspect.getclosurevars(function).nonlocals.get("model")
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+        function = cells["model"].cell_contents if "model" in cells else None
     namespace = getattr(function, "__globals__", {})
     if not is_generated(namespace) or namespace.get("call") != function:
         return _NOT_PYTHON
